@@ -1,0 +1,94 @@
+"""Energy: the sum of squared int16 samples. Integers are exact, so every machine decides alike."""
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from nsynth_windowed.schema import FULL_SCALE, Array, to_int16
+
+# Values handled at a time, so that a recording of hours needs no more memory than a note.
+_BLOCK = 1 << 18
+
+
+def row_energy(rows: Array) -> Array:
+    """The energy of each row of a matrix of stored samples."""
+    rows = to_int16(rows)
+    return np.einsum("ij,ij->i", rows, rows, dtype=np.int64)
+
+
+def rms_of(energy: Array, values: Array | int) -> Array:
+    """The RMS, with full scale at 1, of `values` samples (over all channels) with this energy."""
+    return (np.sqrt(energy / values) / FULL_SCALE).astype(np.float32)
+
+
+class Energy:
+    """Answers "how much energy lies in this stretch?" for some recordings, from one pass over them.
+
+    It keeps a running sum at every `granule` samples. Stretches that begin and end on those marks
+    cost two look-ups; others also read the samples since the last mark.
+
+    Args:
+        samples: A flat array in which the recordings lie, channels interleaved.
+        origin: Where each recording begins in `samples`.
+        length: Each recording's length, in samples per channel.
+    """
+
+    def __init__(
+        self, samples: Array, origin: Array, length: Array, channels: int, granule: int
+    ) -> None:
+        self._samples, self._origin, self._length = samples, origin, length
+        self._channels, self._granule = channels, granule
+        self._first_mark = np.concatenate([[0], np.cumsum(-(-length // granule))])
+        self._running = np.zeros(self._first_mark[-1] + 1, np.int64)
+        for begin, size, mark in zip(
+            origin.tolist(), length.tolist(), self._first_mark.tolist(), strict=False
+        ):
+            self._sum_granules(samples[begin : begin + size * channels], self._running[mark + 1 :])
+        np.cumsum(self._running, out=self._running)
+
+    def _sum_granules(self, recording: Array, sums: Array) -> None:
+        width = self._granule * self._channels
+        whole, rest = divmod(len(recording), width)
+        granules = recording[: whole * width].reshape(whole, width)
+        at_once = max(1, _BLOCK // width)
+        for first in range(0, whole, at_once):
+            block = granules[first : first + at_once]
+            sums[first : first + len(block)] = row_energy(block)
+        if rest:
+            sums[whole] = row_energy(recording[None, -rest:])[0]
+
+    def of(self, recording: Array, start: Array, size: int) -> Array:
+        """The energy of `size` samples from each start. Beyond a recording's ends lie zeros."""
+        energy = np.empty(len(start), np.int64)
+        for first in range(0, len(start), _BLOCK):
+            part = slice(first, first + _BLOCK)
+            owner, begin = recording[part], start[part]
+            energy[part] = self._before(owner, begin + size) - self._before(owner, begin)
+        return energy
+
+    def _before(self, recording: Array, position: Array) -> Array:
+        length = self._length[recording]
+        marks, rest = np.divmod(position.clip(0, length), self._granule)
+        # The last granule is summed even if it is short, so the end is always a mark.
+        ends = (position >= length) & (rest > 0)
+        marks[ends] += 1
+        rest[ends] = 0
+        energy = self._running[self._first_mark[recording] + marks]
+        between = np.flatnonzero(rest)
+        width = self._granule * self._channels
+        at_once = max(1, _BLOCK // width)
+        for first in range(0, len(between), at_once):
+            some = between[first : first + at_once]
+            begin = self._origin[recording[some]] + marks[some] * width
+            energy[some] += self._short_stretches(begin, rest[some] * self._channels)
+        return energy
+
+    def _short_stretches(self, begin: Array, size: Array) -> Array:
+        width = int(size.max())
+        # Rows are read whole, so one at the array's very end begins early and is masked there too.
+        early = np.maximum(begin + width - len(self._samples), 0)
+        rows = sliding_window_view(self._samples, width)[begin - early]
+        column = np.arange(width)
+        rows *= column < (early + size)[:, None]
+        if early.any():
+            rows *= column >= early[:, None]
+        return row_energy(rows)

@@ -1,0 +1,1 @@
+"""One self-contained page for choosing a window and a threshold by eye and ear."""

@@ -1,0 +1,1 @@
+"""Building: idempotent tasks in a staging folder, then one commit."""

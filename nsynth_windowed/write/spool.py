@@ -1,0 +1,157 @@
+"""Decoded samples wait here until all ids and labels are known, and with them the shards.
+
+A recording goes to the file for its stretch of the stored order. Each shard then needs only a few
+files, which can be deleted as it is finished, so the samples are hardly ever on disk twice.
+"""
+
+import shutil
+import uuid
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from blake3 import blake3
+
+from nsynth_windowed.errors import Error
+from nsynth_windowed.plan.energy import rms_of, row_energy
+from nsynth_windowed.plan.order import recording_keys
+from nsynth_windowed.schema import Array
+from nsynth_windowed.sources.source import Catalog, Facts, Keep, Piece
+from nsynth_windowed.store.files import DIGEST_BYTES, sync
+from nsynth_windowed.store.recordings import Recordings
+from nsynth_windowed.store.tables import recordings_table
+from nsynth_windowed.write.executors import Executor
+from nsynth_windowed.write.staging import Staging
+
+_BUCKET_BITS = 7
+_LEAST_TASKS = 64
+_MOST_TASK_BYTES = 1 << 28
+
+
+class Spooled(NamedTuple):
+    split: str
+    id: str
+    file: str
+    offset: int
+    values: int
+    energy: int
+    digest: str
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """What reading one piece gave."""
+
+    facts: Facts
+    recordings: list[Spooled]
+
+
+def fill_spool(
+    staging: Staging, pieces: Sequence[Piece], executor: Executor, writing_began: bool
+) -> list[Receipt]:
+    """Read the pieces that no earlier build has. Once writing began, files may be gone for good."""
+    receipts = _receipts(staging, everything=writing_began)
+    needed = [receipts[piece.key] for piece in pieces if piece.key in receipts]
+    _remove_all_but(
+        staging, {r.file.split("/")[0] for receipt in needed for r in receipt.recordings}
+    )
+    if not (missing := [piece for piece in pieces if piece.key not in receipts]):
+        return needed
+    if len(pieces) == 1 and not missing[0].size:
+        _read_pieces(staging, missing)  # An archive is one stream, and shows its own progress.
+    else:
+        tasks = _tasks(missing)
+        sizes = [sum(piece.size for piece in task) for task in tasks]
+        executor.run("Decoding", partial(_read_pieces, staging), tasks, sizes)
+    receipts = _receipts(staging, everything=True) | receipts
+    if any(piece.key not in receipts for piece in pieces):
+        raise Error(f"Workers left no results in {staging.spool}. They must share that folder.")
+    return [receipts[piece.key] for piece in pieces]
+
+
+def _tasks(pieces: Sequence[Piece]) -> list[list[Piece]]:
+    budget = min(_MOST_TASK_BYTES, sum(piece.size + 1 for piece in pieces) / _LEAST_TASKS)
+    tasks: dict[int, list[Piece]] = {}
+    filled = 0
+    for piece in pieces:
+        tasks.setdefault(int(filled / budget), []).append(piece)
+        filled += piece.size + 1
+    return list(tasks.values())
+
+
+def _read_pieces(staging: Staging, pieces: Sequence[Piece]) -> None:
+    # A runner may run a task twice at once, so each attempt has a folder of its own.
+    folder = staging.spool / uuid.uuid4().hex
+    folder.mkdir()
+    try:
+        results = {}
+        for piece in pieces:
+            recordings: list[Spooled] = []
+            keep: Keep = partial(_keep, folder, recordings)
+            results[piece.key] = [piece.read(keep), recordings]
+        for path in (*folder.iterdir(), folder):
+            sync(path)
+        staging.note(folder.with_suffix(".json"), results)
+    except BaseException:
+        shutil.rmtree(folder, ignore_errors=True)
+        raise
+
+
+def _keep(
+    folder: Path, kept: list[Spooled], split: str, name: str, blocks: Iterable[Array]
+) -> None:
+    file_name = f"{split}-{int(recording_keys([name])[0]) >> 64 - _BUCKET_BITS}"
+    hasher, values, energy = blake3(), 0, 0
+    with open(folder / file_name, "ab") as file:
+        offset = file.tell()
+        for block in blocks:
+            flat = block.reshape(-1)
+            data = flat.view(np.uint8).data
+            file.write(data)
+            hasher.update(data)
+            values += len(flat)
+            energy += int(row_energy(flat[None])[0])
+    digest = hasher.hexdigest(DIGEST_BYTES)
+    kept.append(Spooled(split, name, f"{folder.name}/{file_name}", offset, values, energy, digest))
+
+
+def _receipts(staging: Staging, everything: bool) -> dict[str, Receipt]:
+    """By piece. Unless `everything` is wanted, only those that succeeded and are still whole."""
+    receipts = {}
+    for path in sorted(staging.spool.glob("*.json"), key=lambda p: (p.stat().st_mtime_ns, p)):
+        present = {f"{path.stem}/{file.name}" for file in path.with_suffix("").glob("*")}
+        for key, (facts, rows) in staging.recall(path).items():
+            recordings = [Spooled(*row) for row in rows]
+            if everything or ("error" not in facts and all(r.file in present for r in recordings)):
+                receipts[key] = Receipt(facts, recordings)
+    return receipts
+
+
+def _remove_all_but(staging: Staging, attempts: set[str]) -> None:
+    for folder in [path for path in staging.spool.iterdir() if path.is_dir()]:
+        if folder.name not in attempts:
+            folder.with_suffix(".json").unlink(missing_ok=True)
+            shutil.rmtree(folder)
+
+
+def spooled_recordings(
+    staging: Staging, receipts: Sequence[Receipt], catalog: Catalog, split: str
+) -> Recordings:
+    rows = sorted(r for receipt in receipts for r in receipt.recordings if r.split == split)
+    _, ids, files, offsets, values, energies, digests = zip(*rows, strict=True)
+    labels: list[Any] = list(zip(*(catalog.labels[split][name] for name in ids), strict=True))
+    schema = catalog.schema
+    lengths = [count // schema.audio.channels for count in values]
+    table = recordings_table(ids, lengths, digests, dict(zip(schema.labels, labels, strict=True)))
+    number = {name: n for n, name in enumerate(sorted(set(files)))}
+    return Recordings(
+        schema,
+        table,
+        rms_of(np.array(energies), np.array(values)),
+        tuple((staging.spool / name, None) for name in number),
+        np.array([number[name] for name in files]),
+        np.array(offsets),
+    )
