@@ -73,7 +73,7 @@ def main() -> None:
 @click.option("--mirror", metavar="URL", help="Download from here, or $NSYNTH_WINDOWED_MIRROR.")
 @click.option("--num-shards", type=int, help="Per split. Default: a power of two from 64 up.")
 @click.option("--max-shard-size-mb", type=int, help="In MiB.")
-@click.option("--workers", type=int, help="Threads that decode and write. Default: one per core.")
+@click.option("--workers", type=int, help="Threads that decode and write. Default: two per core.")
 @click.option("--beam-pipeline-options", metavar="K=V,...", help="Run the tasks on Apache Beam.")
 def build(**arguments: Any) -> None:
     """Prepare a config of NSynth, or with --source and --name, of your own audio."""

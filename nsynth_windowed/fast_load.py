@@ -14,10 +14,22 @@ from nsynth_windowed.features import decode_samples
 from nsynth_windowed.plan.order import share
 from nsynth_windowed.schema import nest
 from nsynth_windowed.store.dataset import is_remote
+from nsynth_windowed.threads import cores
 
 _PARSED_AT_ONCE_VALUES = 1 << 20
 _MOST_PARSED_AT_ONCE = 1024
 _LOCAL_BUFFER_BYTES = 1 << 18
+# These three are TFDS's own defaults.
+_REMOTE_BUFFER_BYTES = 8 << 20
+_FILES_AT_ONCE = _BLOCK_RECORDS = 16
+_ORDER_SETTINGS = (
+    "shuffle_seed",
+    "shuffle_reshuffle_each_iteration",
+    "interleave_cycle_length",
+    "interleave_block_length",
+    "experimental_interleave_sort_fn",
+    "num_parallel_calls_for_interleave_files",
+)
 
 
 def host_share(info: Any, split: Any, context: Any) -> Any:
@@ -49,13 +61,14 @@ def fast_dataset(
     as_supervised: bool,
 ) -> Any:
     info = builder.info
-    records = tfds_internals.serialized_records(
-        builder, split, shuffle_files, _tuned(read_config, is_remote(builder.data_dir))
-    )
     values = int(np.prod(info.features["audio"].shape))
     at_once = batch_size or int(np.clip(_PARSED_AT_ONCE_VALUES // values, 1, _MOST_PARSED_AT_ONCE))
     parse = functools.partial(_parse, info, as_supervised)
-    dataset = records.batch(at_once).map(parse, read_config.num_parallel_calls_for_decode)
+    if shuffle_files and _order_is_free(read_config):
+        records = _batches_in_any_order(builder, split, at_once, read_config)
+    else:
+        records = _batches_in_stock_order(builder, split, at_once, shuffle_files, read_config)
+    dataset = records.map(parse, read_config.num_parallel_calls_for_decode)
     if tfds_internals.would_cache(builder, split, shuffle_files, read_config):
         dataset = dataset.cache()
     # Only whole batches are prefetched. Doing it between single examples halves the rate.
@@ -69,15 +82,47 @@ def fast_dataset(
     return dataset
 
 
-def _tuned(read_config: Any, is_remote: bool) -> Any:
-    """On a local disk, handing single records between threads costs more than reading them."""
-    # The count is asserted further on, where it is checked once per batch.
-    tuned = read_config.replace(assert_cardinality=False)
-    if not is_remote:
-        tuned.override_buffer_size = read_config.override_buffer_size or _LOCAL_BUFFER_BYTES
-        if read_config.num_parallel_calls_for_interleave_files == tf.data.AUTOTUNE:
-            tuned.num_parallel_calls_for_interleave_files = None
-    return tuned
+def _batches_in_stock_order(
+    builder: Any, split: Any, size: int, shuffle_files: bool, read_config: Any
+) -> Any:
+    # The count is asserted further on, where that costs once per batch.
+    tuned = read_config.replace(
+        assert_cardinality=False, override_buffer_size=_buffer_bytes(builder, read_config)
+    )
+    is_automatic = read_config.num_parallel_calls_for_interleave_files == tf.data.AUTOTUNE
+    if is_automatic and not is_remote(builder.data_dir):
+        # On a local disk, handing single records between threads costs more than reading them.
+        tuned.num_parallel_calls_for_interleave_files = None
+    return tfds_internals.serialized_records(builder, split, shuffle_files, tuned).batch(size)
+
+
+def _order_is_free(read_config: Any) -> bool:
+    """Whether a shuffled read has no setting that says anything about its order."""
+    default = tfds.ReadConfig()
+    return read_config.options.deterministic is None and all(
+        getattr(read_config, name) == getattr(default, name) for name in _ORDER_SETTINGS
+    )
+
+
+def _batches_in_any_order(builder: Any, split: Any, size: int, read_config: Any) -> Any:
+    """The stock reader's mix of files, but threads hand over whole blocks of records."""
+    files = builder.info.splits[split].file_instructions
+    are_whole = all(file.take == file.examples_in_shard for file in files)
+
+    def blocks(path: Any, skip: Any, take: Any) -> Any:
+        records = tf.data.TFRecordDataset(path, buffer_size=_buffer_bytes(builder, read_config))
+        return (records if are_whole else records.skip(skip).take(take)).batch(_BLOCK_RECORDS)
+
+    skips, takes = np.array([(file.skip, file.take) for file in files], np.int64).T
+    shuffled = tf.data.Dataset.from_tensor_slices(([f.filename for f in files], skips, takes))
+    threads = _FILES_AT_ONCE if is_remote(builder.data_dir) else min(cores(), _FILES_AT_ONCE)
+    mixed = shuffled.shuffle(len(files)).interleave(blocks, _FILES_AT_ONCE, 1, threads)
+    return mixed.rebatch(size).with_options(read_config.options)
+
+
+def _buffer_bytes(builder: Any, read_config: Any) -> int:
+    default = _REMOTE_BUFFER_BYTES if is_remote(builder.data_dir) else _LOCAL_BUFFER_BYTES
+    return read_config.override_buffer_size or default
 
 
 def _parse(info: Any, as_supervised: bool, records: Any) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow_datasets as tfds
 
-from nsynth_windowed.schema import FULL_SCALE, Array, to_float32, to_int16
+from nsynth_windowed.schema import Array, to_float32, to_int16
 from nsynth_windowed.wav import wav_url
 
 
@@ -58,13 +58,8 @@ def decode_samples(data: Any, stored_dtype: str, shape: Sequence[int], *, as_flo
     import tensorflow as tf
 
     samples = tf.reshape(tf.io.decode_raw(data, stored_dtype), shape)
-    return float_tensor(samples) if as_float else samples
-
-
-def float_tensor(samples: Any) -> Any:
-    """`to_float32` for a tensor."""
-    import tensorflow as tf
-
-    if samples.dtype == tf.float32:
+    if not as_float or samples.dtype == tf.float32:
         return samples
-    return tf.cast(samples, tf.float32) * (1 / FULL_SCALE)
+    # One pass where a cast and a product take two. It scales by min_range / -32768, exactly.
+    quantized = tf.bitcast(samples, tf.qint16)
+    return tf.raw_ops.Dequantize(input=quantized, min_range=-1.0, max_range=0.5, mode="SCALED")

@@ -23,6 +23,12 @@ def _builder_config(config: Config) -> Any:
     return tfds.core.BuilderConfig(name=config.name, description=config.description)
 
 
+def _url_infos(subset: str | None) -> dict[str, Any]:
+    """What `tfds build --download_only` fetches. GANSynth needs every file."""
+    remotes = map(official.remote_file, official.files_for(subset))
+    return {r.urls[0]: tfds_internals.url_info(r.size, r.sha256, r.name) for r in remotes}
+
+
 class _EveryConfig(dict[str, Any]):
     """Claims every name. For one that it lacks, TFDS would read the files without our class."""
 
@@ -38,6 +44,7 @@ class Builder(tfds_internals.FileReaderBuilder):
     BUILDER_CONFIGS: ClassVar = [_builder_config(WindowConfig()), _builder_config(Config())]
     builder_configs = _EveryConfig({config.name: config for config in BUILDER_CONFIGS})
     builder_config_cls = WindowConfig
+    url_infos = _url_infos("gansynth")
 
     def __init__(self, *, config: Any = None, file_format: Any = None, **kwargs: Any) -> None:
         # tfds.data_source asks for ArrayRecord by itself, as the enum. A user's flag is a string.
@@ -48,11 +55,7 @@ class Builder(tfds_internals.FileReaderBuilder):
         if version:
             kwargs["version"] = version
         super().__init__(config=self.recipe.name, **kwargs)
-        # --download_only fetches all that is listed here.
-        remotes = map(official.remote_file, official.files_for(self.recipe.subset))
-        self.url_infos = {
-            r.urls[0]: tfds_internals.url_info(r.size, r.sha256, r.name) for r in remotes
-        }
+        self.url_infos = _url_infos(self.recipe.subset)
 
     @classmethod
     def get_builder_config(cls, name: str, version: Any = None) -> Any:

@@ -16,6 +16,8 @@ PRECISIONS = ("int16", "float32")
 MOST_RECORDING_BYTES = 2_140_000_000
 UNLABELLED = -1
 RESERVED_NAMES = ("id", "audio", "start", "rms", "length", "mask", "digest", "tfds_id")
+_FLOAT_STEP = np.float32(1 / FULL_SCALE)
+_WORTH_ALIGNING = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -107,6 +109,12 @@ def to_float32(samples: Array) -> Array:
     """Stored samples as float32 in [-1, 1], exactly. float32 passes through."""
     if samples.dtype == np.float32:
         return samples
-    scaled = samples.astype(np.float32)
-    scaled *= np.float32(1 / FULL_SCALE)
+    if samples.size < _WORTH_ALIGNING:
+        return samples * _FLOAT_STEP
+    # TensorFlow takes over an array without copying it only if it is aligned to 64 bytes.
+    room = np.empty(samples.size + 16, np.float32)
+    scaled = room[-room.__array_interface__["data"][0] % 64 // 4 :][: samples.size]
+    scaled = scaled.reshape(samples.shape)
+    scaled[...] = samples
+    scaled *= _FLOAT_STEP
     return scaled

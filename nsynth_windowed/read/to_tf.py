@@ -23,17 +23,18 @@ def to_dataset(batches: "Batches", label: str | None, context: Any) -> Any:
     rows = batches.host_rows // pieces
     specs = _specs(batches, rows)
 
+    # Cutting a chunk into batches copies it, so a chunk that is one batch is passed as it is.
+    stack = [-1] if batches.chunk_steps * pieces > 1 else []
+
     def read(chunk: Array) -> list[Array]:
         columns = batches.read_chunk(int(chunk))
-        return [columns[name].reshape(-1, *spec.shape) for name, spec in specs.items()]
+        return [columns[name].reshape(*stack, *shape) for name, (shape, _) in specs.items()]
 
-    def read_chunk(chunk: Any) -> dict[str, Any]:
-        columns = tf.numpy_function(read, [chunk], [spec.dtype for spec in specs.values()])
-        for column, spec in zip(columns, specs.values(), strict=True):
-            column.set_shape([None, *spec.shape])
-        return dict(zip(specs, columns, strict=True))
-
-    def arrange(batch: dict[str, Any]) -> Any:
+    def read_chunk(chunk: Any) -> Any:
+        columns = tf.numpy_function(read, [chunk], [dtype for _, dtype in specs.values()])
+        batch = dict(zip(specs, tf.nest.flatten(columns), strict=True))
+        for name, (shape, _) in specs.items():
+            batch[name].set_shape([None] * len(stack) + shape)
         if target is None:
             return nest(batch)
         weights = [tf.cast(batch["mask"], tf.float32)] if "mask" in batch else []
@@ -42,7 +43,8 @@ def to_dataset(batches: "Batches", label: str | None, context: Any) -> Any:
     is_endless = batches.end_step is None
     dataset = tf.data.Dataset.range(np.iinfo(np.int64).max if is_endless else batches.chunks)
     dataset = dataset.map(read_chunk, num_parallel_calls=batches.threads + 1, deterministic=True)
-    dataset = dataset.unbatch().map(arrange)
+    if stack:
+        dataset = dataset.unbatch()
     count = tf.data.INFINITE_CARDINALITY if is_endless else len(batches) * pieces
     options = tf.data.Options()
     # Each host's rows are already its own; sharding them again would drop most.
@@ -50,14 +52,15 @@ def to_dataset(batches: "Batches", label: str | None, context: Any) -> Any:
     return dataset.apply(tf.data.experimental.assert_cardinality(count)).with_options(options)
 
 
-def _specs(batches: "Batches", rows: int) -> dict[str, Any]:
+def _specs(batches: "Batches", rows: int) -> dict[str, tuple[list[int], Any]]:
+    """The shape and type of each feature of a batch."""
     gather = batches.examples.gather
     audio = gather.schema.audio
     specs = {
-        label.name: tf.TensorSpec([rows], tf.string if label.kind == "text" else label.dtype)
+        label.name: ([rows], tf.string if label.kind == "text" else label.dtype)
         for label in batches.examples.labels
     }
     served = audio.dtype if gather.config.pcm else np.float32
-    specs["audio"] = tf.TensorSpec([rows, *audio.shape(gather.window)], served)
+    specs["audio"] = ([rows, *audio.shape(gather.window)], served)
     chosen = {name: specs[name] for name in batches.features}
-    return chosen | ({} if batches.unmasked is None else {"mask": tf.TensorSpec([rows], tf.bool)})
+    return chosen | ({} if batches.unmasked is None else {"mask": ([rows], tf.bool)})

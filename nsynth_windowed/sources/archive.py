@@ -87,7 +87,7 @@ def tar_members(
             data: Any = packed
             if packed.peek(2)[:2] == b"\x1f\x8b":
                 # ISA-L on a thread of its own: this inflate is what limits a build.
-                data = stack.enter_context(igzip_threaded.open(packed))  # type: ignore[no-untyped-call]
+                data = stack.enter_context(igzip_threaded.open(packed))
             with tarfile.open(None, "r|*", data, _TAR_BUFFER, tarinfo=_CheckedMember) as archive:
                 yield from _files(archive)
             while data.read(_BLOCK):  # Both checksums need the very end.

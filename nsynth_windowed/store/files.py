@@ -12,6 +12,8 @@ from blake3 import blake3
 
 from nsynth_windowed.errors import DataError
 
+Block = bytes | memoryview
+
 DIGEST_BYTES = 16
 _SEAL_BYTES = 256
 _BLOCK = 1 << 20
@@ -36,7 +38,7 @@ class FileEntry:
     records: int = 0
 
 
-def digest_of(data: bytes) -> str:
+def digest_of(data: Block) -> str:
     return blake3(data).hexdigest(DIGEST_BYTES)
 
 
@@ -110,7 +112,7 @@ def whole_file(path: Path, scratch: Path | None = None) -> Iterator[BinaryIO]:
         partial.unlink(missing_ok=True)
 
 
-def write_blocks(path: Path, blocks: Iterable[bytes], scratch: Path, records: int) -> FileEntry:
+def write_blocks(path: Path, blocks: Iterable[Block], scratch: Path, records: int) -> FileEntry:
     hasher = blake3()
     with whole_file(path, scratch) as file:
         for block in blocks:

@@ -13,7 +13,7 @@ from nsynth_windowed.config import Config, WindowConfig
 from nsynth_windowed.errors import DataError, UsageError
 from nsynth_windowed.plan.windows import Plan
 from nsynth_windowed.schema import Array, Schema
-from nsynth_windowed.store.files import DIGEST_BYTES
+from nsynth_windowed.store.files import DIGEST_BYTES, Block
 
 _LEAST_QUOTED_DIGITS = 8
 
@@ -76,7 +76,7 @@ def _bytes_of(column: Array) -> memoryview:
     return np.ascontiguousarray(column).view(np.uint8).data
 
 
-def _digest(parts: Iterable[bytes | memoryview]) -> str:
+def _digest(parts: Iterable[Block]) -> str:
     hasher = blake3()
     for part in parts:
         hasher.update(len(part).to_bytes(8, "little"))

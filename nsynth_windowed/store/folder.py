@@ -14,7 +14,7 @@ from nsynth_windowed.store.files import FileEntry, fault, refuse
 from nsynth_windowed.store.manifest import SplitEntry, read_manifest
 from nsynth_windowed.store.mapping import SampleFile
 from nsynth_windowed.store.recordings import Recordings
-from nsynth_windowed.store.tables import columns_of, read_table
+from nsynth_windowed.store.tables import plan_in, read_table
 
 SOURCE_TABLE = "source.arrow"
 
@@ -68,9 +68,8 @@ class Folder:
     def index(self, split: str) -> tuple[Plan, Array, Array]:
         """The split's plan, and each window's shard and byte offset."""
         entry = self.splits[split]
-        columns = columns_of(self.table(entry.windows))
-        plan = Plan(columns["recording"], columns["start"], columns["rms"], entry.dropped)
-        return plan, columns["shard"], columns["offset"]
+        table = self.table(entry.windows)
+        return plan_in(table, entry.dropped), table["shard"].to_numpy(), table["offset"].to_numpy()
 
     def recordings(self, split: str) -> Recordings:
         """The split of a `notes` folder, to cut windows from."""

@@ -1,6 +1,7 @@
 """Many files as one flat array, so that a batch from a hundred shards is a single NumPy gather."""
 
 import ctypes
+import functools
 import mmap
 import os
 import resource
@@ -16,7 +17,6 @@ from nsynth_windowed.store.files import FileEntry, mismatch, refuse
 SampleFile = tuple[Path, FileEntry | None]
 
 _MAP_FIXED = 0x10  # On Linux and macOS alike. Python's own mmap cannot place a map.
-_HUGE_PAGE = 1 << 21
 _MOST_ADVICE_BYTES = 1 << 17  # Linux ignores advice beyond the disk's read-ahead size.
 _LONG_READ_BYTES = 1 << 20
 _CALLS_UNTIL_WARM = 4
@@ -41,8 +41,9 @@ class SampleMap:
     def __init__(
         self, files: Sequence[SampleFile], dtype: np.dtype[Any], scattered_bytes: int | None
     ) -> None:
+        _keep_freed_memory()
         sizes = np.array([entry.size if entry else path.stat().st_size for path, entry in files])
-        rooms = (sizes // _HUGE_PAGE + 1) * _HUGE_PAGE
+        rooms = (sizes // mmap.PAGESIZE + 1) * mmap.PAGESIZE
         self._file_start = np.cumsum(rooms) - rooms
         total = int(rooms.sum()) + (scattered_bytes or 0)
         # Unmapping this reservation, once nothing refers to it, unmaps the files laid over it.
@@ -80,6 +81,16 @@ class SampleMap:
         for begin, end in zip(begins.tolist(), (begins + size).tolist(), strict=True):
             for page in range(begin - begin % mmap.PAGESIZE, end, _MOST_ADVICE_BYTES):
                 _libc.madvise(page, min(end - page, _MOST_ADVICE_BYTES), mmap.MADV_WILLNEED)
+
+
+@functools.cache
+def _keep_freed_memory() -> None:
+    """Let the arrays that are read from maps reuse each other's memory.
+
+    glibc hands freed memory back to the system once it exceeds twice the largest block yet freed
+    (counting up to 32 MiB). Each batch would then fault in fresh pages, which halves the rate.
+    """
+    np.empty(31 << 20, np.uint8)
 
 
 def _map_at(address: int, size: int, path: Path, entry: FileEntry | None) -> None:

@@ -19,7 +19,7 @@ from nsynth_windowed.progress import bar, size_text
 from nsynth_windowed.schema import MOST_RECORDING_BYTES, Array, AudioFormat
 from nsynth_windowed.store.fingerprint import plan_digest
 from nsynth_windowed.store.recordings import Recordings
-from nsynth_windowed.store.tables import columns_of, read_table, write_table
+from nsynth_windowed.store.tables import plan_in, read_table, write_table
 from nsynth_windowed.threads import thread_map
 
 # A group of recordings is large enough to hide NumPy's overhead and small enough for the cache.
@@ -118,7 +118,7 @@ def _recall(path: Path) -> Plan | None:
     with suppress(OSError, pa.ArrowException, LookupError, TypeError, ValueError):
         table = read_table(path)
         table.validate()
-        plan = Plan(**columns_of(table), dropped=json.loads(table.schema.metadata[b"dropped"]))
+        plan = plan_in(table, json.loads(table.schema.metadata[b"dropped"]))
         if plan_digest(plan).encode() == table.schema.metadata[b"digest"]:
             return plan
     return None

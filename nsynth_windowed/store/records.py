@@ -9,6 +9,7 @@ copied and summed.
 """
 
 import functools
+import itertools
 import struct
 from collections.abc import Iterator
 from typing import Any
@@ -16,17 +17,19 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 from google_crc32c import extend
+from numpy.lib.stride_tricks import sliding_window_view
 
 from nsynth_windowed.config import Config
 from nsynth_windowed.plan.order import share
 from nsynth_windowed.plan.windows import Plan
 from nsynth_windowed.schema import Array, Label, Schema, window_columns
+from nsynth_windowed.store.files import Block
 from nsynth_windowed.store.mapping import SampleMap
 
 HEADER_BYTES = 12
 FOOTER_BYTES = 4
 _BLOCK = 1 << 19
-_PREFETCH_ROWS = 512
+_PREFETCH_ROWS = 1024
 _ZEROS = memoryview(bytes(_BLOCK))
 # Field numbers. Example has no field 15, so parsers skip the stamp.
 _FEATURES = _ENTRY = _KEY = _VALUES = _BYTES_LIST = 1
@@ -45,17 +48,19 @@ class RecordEncoder:
         self._length = table["length"].to_numpy()
         frames = schema.example_length(config) or self._length
         self._payload = np.broadcast_to(frames * self._frame_bytes, self._length.shape)
+        self._are_short = self._payload.min() == self._payload.max() <= _BLOCK
         nothing = np.empty(0, np.int32)
         self._field_bytes = self._fields(Plan(nothing, nothing, nothing)).shape[1]
 
         stamp = bytes.fromhex(fingerprint)
         entries = [_label_entries(label, table) for label in schema.scalars(Config())]
-        self._heads = [
+        heads = [
             self._head(stamp, b"".join(labels), payload)
             for payload, *labels in zip(self._payload.tolist(), *entries, strict=True)
         ]
-        self._head_crcs = [extend(0, head[HEADER_BYTES:]) for head in self._heads]
-        self._before_samples = np.array([len(head) for head in self._heads]) + self._field_bytes
+        self._heads = np.array(heads, object)
+        self._head_crcs = np.array([extend(0, head[HEADER_BYTES:]) for head in heads])
+        self._before_samples = np.array([len(head) for head in heads]) + self._field_bytes
         self.record_bytes = self._before_samples + self._payload + FOOTER_BYTES
 
     def _head(self, stamp: bytes, labels: bytes, payload: int) -> bytes:
@@ -65,7 +70,7 @@ class RecordEncoder:
         padding = -(2 + len(features) + self._field_bytes) % 4
         body = _field(_STAMP, stamp[: _STAMP_BYTES + padding]) + features
         length = struct.pack("<Q", len(body) + rest)
-        return length + _masked(extend(0, length)) + body
+        return length + struct.pack("<I", _mask(extend(0, length))) + body
 
     def _fields(self, plan: Plan) -> Array:
         """A row of bytes per window: its own features, then all of `audio` but the samples."""
@@ -101,36 +106,66 @@ class RecordEncoder:
             offset[rows] = np.cumsum(sizes) - sizes + self._before_samples[recording]
         return {"shard": shard, "offset": offset}
 
-    def encode(self, plan: Plan, source: SampleMap, position: Array) -> Iterator[bytes]:
+    def encode(self, plan: Plan, source: SampleMap, position: Array) -> Iterator[Block]:
         """The windows' records, in blocks. Their samples lie at `position` in `source`."""
-        samples = source.samples.view(np.uint8).data
-        pieces: list[Any] = []
-        pending = 0
         for first in range(0, len(plan), _PREFETCH_ROWS):
             rows = slice(first, first + _PREFETCH_ROWS)
             part = plan.take(rows)
             stored = self._stored_bytes(part)
             source.prefetch(position[rows], stored)
-            for recording, fields, begin, size, padding in zip(
-                part.recording.tolist(),
-                self._fields(part).view(f"V{self._field_bytes}").ravel().tolist(),
-                (position[rows] * source.samples.itemsize).tolist(),
-                stored.tolist(),
-                (self._payload[part.recording] - stored).tolist(),
-                strict=True,
-            ):
-                crc = extend(self._head_crcs[recording], fields)
-                pieces += (self._heads[recording], fields)
-                audio = samples[begin : begin + size]
-                for block in _blocks(audio, padding) if padding or size > _BLOCK else (audio,):
-                    crc = extend(crc, block)
-                    pieces.append(block)
-                    pending += len(block)
-                    if pending >= _BLOCK:
-                        yield b"".join(pieces)
-                        pieces, pending = [], 0
-                pieces.append(_masked(crc))
-        yield b"".join(pieces)
+            fields = self._fields(part).view(f"V{self._field_bytes}").ravel().tolist()
+            heads = self._heads[part.recording].tolist()
+            crcs = list(map(extend, self._head_crcs[part.recording].tolist(), fields))
+            begins = position[rows] * source.samples.itemsize
+            payload = self._payload[part.recording]
+            finish = _short_records if self._are_short else _long_records
+            yield from finish(
+                heads, fields, crcs, source.samples.view("u1"), begins, stored, payload
+            )
+
+
+def _short_records(
+    heads: list[bytes],
+    fields: list[bytes],
+    crcs: list[int],
+    source: Array,
+    begins: Array,
+    stored: Array,
+    payload: Array,
+) -> Iterator[Block]:
+    """Many records to a block. NumPy fetches the samples, as it does so without the GIL."""
+    size = int(payload[0])
+    every_window = sliding_window_view(source, size)
+    at_once = _BLOCK // size
+    for first in range(0, len(heads), at_once):
+        rows = slice(first, first + at_once)
+        samples = every_window[begins[rows]]
+        for row in np.flatnonzero(stored[rows] < size).tolist():
+            samples[row, stored[first + row] :] = 0
+        audio = list(samples)
+        sums = np.array(list(map(extend, crcs[rows], audio)), np.uint64)
+        footers = _mask(sums).astype("<u4").view("V4").tolist()
+        records = zip(heads[rows], fields[rows], audio, footers, strict=True)
+        yield b"".join(itertools.chain.from_iterable(records))
+
+
+def _long_records(
+    heads: list[bytes],
+    fields: list[bytes],
+    crcs: list[int],
+    source: Array,
+    begins: Array,
+    stored: Array,
+    payload: Array,
+) -> Iterator[Block]:
+    """Many blocks to a record, which may be hours long."""
+    for row, crc in enumerate(crcs):
+        yield heads[row] + fields[row]
+        audio = source[begins[row] : begins[row] + stored[row]].data
+        for block in _blocks(audio, int(payload[row] - stored[row])):
+            crc = extend(crc, block)
+            yield block
+        yield struct.pack("<I", _mask(crc))
 
 
 def estimate_record_bytes(schema: Schema, config: Config, samples: float) -> float:
@@ -146,8 +181,9 @@ def _blocks(audio: memoryview, padding: int) -> Iterator[memoryview]:
         yield _ZEROS[:left]
 
 
-def _masked(crc: int) -> bytes:
-    return (((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF).to_bytes(4, "little")
+def _mask(crc: Any) -> Any:
+    """TFRecord's scrambling of a CRC, or of an array of them."""
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
 def _label_entries(label: Label, table: pa.Table) -> Iterator[bytes]:
@@ -171,6 +207,7 @@ def _field(number: int, content: bytes) -> bytes:
     return _header(number, len(content)) + content
 
 
+@functools.lru_cache(4096)
 def _header(number: int, size: int) -> bytes:
     return _tag(number) + _varint(size)
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from nsynth_windowed.plan.windows import Plan
 from nsynth_windowed.schema import Array, Label
 from nsynth_windowed.store.files import DIGEST_BYTES, whole_file
 
@@ -23,6 +24,11 @@ def read_table(path: Path) -> pa.Table:
 
 def columns_of(table: pa.Table) -> dict[str, Array]:
     return {name: table[name].to_numpy() for name in table.column_names}
+
+
+def plan_in(table: pa.Table, dropped: dict[str, int]) -> Plan:
+    recording, start, rms = (table[name].to_numpy() for name in ("recording", "start", "rms"))
+    return Plan(recording, start, rms, dropped)
 
 
 def recordings_table(

@@ -8,6 +8,9 @@ from nsynth_windowed.errors import Error, UsageError, whole_number
 from nsynth_windowed.progress import bar, say
 from nsynth_windowed.threads import cores, thread_map
 
+# More would only wait for the GIL, and use up open files.
+_MOST_THREADS = 32
+
 
 class Executor(Protocol):
     def run(
@@ -37,8 +40,8 @@ class Threads:
         sizes: Sequence[int],
         most_at_once: int | None = None,
     ) -> None:
-        # Beyond a dozen, threads wait for the GIL and the disk, and only use up open files.
-        workers = self.workers or min(cores(), 16)
+        # Two per core keep the cores busy while some wait for the disk.
+        workers = self.workers or min(2 * cores(), _MOST_THREADS)
         results = thread_map(task, items, min(workers, most_at_once or workers), ahead=16)
         with bar(title, sum(sizes), "B") as progress:
             for _, size in zip(results, sizes, strict=True):

@@ -16,7 +16,7 @@ from nsynth_windowed.store.manifest import MANIFEST
 from nsynth_windowed.store.names import looks_like_config
 from nsynth_windowed.write.options import Options, Sharding
 from nsynth_windowed.write.prepare import prepare, ready, tidy
-from nsynth_windowed.write.staging import Staging, link, staged, sweep
+from nsynth_windowed.write.staging import Staging, link, remove, staged, sweep
 
 
 def prepare_own(
@@ -154,7 +154,7 @@ def _replace_version(
 
     for leftover in whole.out.iterdir():
         if leftover != mark:
-            shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink()
+            remove(leftover)
     shutil.copytree(dataset.directory, whole.out, False, superseded, link, dirs_exist_ok=True)
     for other in twin.configs():
         shutil.copytree(twin.path(other), whole.out / other.name / twin.version, copy_function=link)

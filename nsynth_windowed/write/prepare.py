@@ -11,6 +11,7 @@ from nsynth_windowed.sources.demo import Demo
 from nsynth_windowed.sources.source import Source
 from nsynth_windowed.store.dataset import Dataset
 from nsynth_windowed.store.folder import Folder
+from nsynth_windowed.store.plans import require_plannable
 from nsynth_windowed.write import space
 from nsynth_windowed.write.from_notes import derive, find_twin, notes_needed
 from nsynth_windowed.write.from_source import decode_notes
@@ -54,6 +55,9 @@ def tidy(dataset: Dataset, config: Config) -> None:
 def prepare_notes(dataset: Dataset, config: Config, split: str, options: Options) -> None:
     """Only the recordings that one split of a config is cut from."""
     sources = _missing_sources(dataset, config, [split], options, None)
+    if isinstance(config, WindowConfig) and config.subset != "gansynth":
+        for survey in (source.survey() for source in sources.values()):
+            require_plannable(survey.lengths, survey.schema.audio, config)
     if len(sources) > 1:
         prepare(dataset, Config(), options)  # As one build, so that the disk is checked for all.
     for home in sources:

@@ -21,8 +21,9 @@ from nsynth_windowed.store.manifest import SplitEntry
 from nsynth_windowed.store.mapping import SampleFile, SampleMap
 from nsynth_windowed.store.recordings import Recordings
 from nsynth_windowed.store.records import RecordEncoder
-from nsynth_windowed.store.tables import columns_of, read_table, write_table
+from nsynth_windowed.store.tables import columns_of, plan_in, read_table, write_table
 from nsynth_windowed.write.options import Options
+from nsynth_windowed.write.spool import free_spool_file
 from nsynth_windowed.write.staging import Staging
 
 # Until a shard of notes is finished, its samples are on disk twice. This bounds how many are.
@@ -77,7 +78,7 @@ class _ShardWriter:
         self._encoder = encoder or RecordEncoder(
             job.schema, job.config, read_table(job.recordings_path), job.fingerprint
         )
-        self._plan = Plan(**columns_of(read_table(job.windows_path).drop(["shard", "offset"])))
+        self._plan = plan_in(read_table(job.windows_path), {})
         self._file, self._offset = columns_of(read_table(job.places_path)).values()
         if not job.from_spool:
             scattered = example_bytes(job.schema, job.config)
@@ -117,7 +118,7 @@ class _ShardWriter:
         for file in np.unique(self._file[self._part(number).recording]).tolist():
             users = np.unique(np.searchsorted(ends, np.flatnonzero(file_of_row == file), "right"))
             if all(job.receipt_path(user).exists() for user in users.tolist()):
-                job.files[file][0].unlink(missing_ok=True)
+                free_spool_file(job.files[file][0])
 
 
 def write_split(

@@ -143,10 +143,17 @@ def link(source: str | Path, copy: str | Path) -> None:
         sync(Path(copy))
 
 
+def remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink()
+
+
 def _empty(folder: Path) -> None:
     folder.mkdir(exist_ok=True)
     for path in folder.iterdir():
-        shutil.rmtree(path) if path.is_dir() else path.unlink()
+        remove(path)
 
 
 def _exchange(first: Path, second: Path) -> bool:

@@ -1,0 +1,46 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint frameworks kills benchmarks rehearsal dummy-data
+
+demo: $(VENV)/.ready
+	$(BIN)/tfds build nsynth_windowed/w5120_h2048_demo --data_dir .demo
+	TFDS_DATA_DIR=.demo $(BIN)/python examples/first_batch.py
+
+test: $(VENV)/.ready-test
+	$(BIN)/python -m pytest -n 2 --dist loadfile
+
+lint: $(VENV)/.ready-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# PyTorch, JAX and Grain, without which their tests skip. Where pip knows of no CPU build of
+# PyTorch, the usual one runs on the CPU too.
+frameworks: $(VENV)/.ready-frameworks
+	$(BIN)/python -m pip install --quiet "torch==2.13.0+cpu" 2>/dev/null \
+		|| $(BIN)/python -m pip install --quiet "torch==2.13.0"
+
+kills: $(VENV)/.ready-test
+	NSYNTH_WINDOWED_KILLS=120 $(BIN)/python -m pytest -n 2 tests/test_kills.py
+
+benchmarks: $(VENV)/.ready-benchmarks frameworks
+	$(BIN)/python -m benchmarks $(ARGS)
+
+rehearsal: $(VENV)/.ready
+	$(BIN)/python -m benchmarks.rehearsal $(ARGS)
+
+dummy-data: $(VENV)/.ready
+	$(BIN)/python -c "import pathlib, nsynth_windowed.sources.demo as demo; \
+		demo.write_dummy_data(pathlib.Path('dummy_data'))"
+
+$(VENV)/.ready: setup.cfg setup.py nsynth_windowed.pth
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --upgrade pip
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.ready-%: $(VENV)/.ready
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	touch $@
