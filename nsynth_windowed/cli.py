@@ -3,6 +3,10 @@
 import json
 import logging
 import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, redirect_stderr
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +22,7 @@ from nsynth_windowed.store.files import COPY_AGAIN
 from nsynth_windowed.store.folder import Folder
 from nsynth_windowed.store.names import find_prepared, prepared_path
 from nsynth_windowed.store.verify import find_faults
+from nsynth_windowed.write.executors import BeamError
 
 
 class _Commands(click.Group):
@@ -51,9 +56,6 @@ _manual_dir = click.option(
 )
 def main() -> None:
     """Prepare, inspect and check NSynth or your own audio, cut into windows."""
-    # Beam logs through the root logger and gRPC, also in the worker processes that it starts.
-    logging.basicConfig(level=logging.ERROR)
-    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 
 
 @main.command(epilog=f"CONFIG is {GRAMMAR}. For example: w5120_h2048_demo")
@@ -77,7 +79,28 @@ def main() -> None:
 @click.option("--beam-pipeline-options", metavar="K=V,...", help="Run the tasks on Apache Beam.")
 def build(**arguments: Any) -> None:
     """Prepare a config of NSynth, or with --source and --name, of your own audio."""
-    api.build(**arguments)
+    with _quiet_beam() if arguments["beam_pipeline_options"] is not None else nullcontext():
+        api.build(**arguments)
+
+
+@contextmanager
+def _quiet_beam() -> Iterator[None]:
+    """Hold back what Beam and its workers log, and show the end of it only if the build fails.
+
+    Local workers log to the standard error that they inherit, whatever their options say.
+    """
+    with tempfile.TemporaryFile() as log, open(os.dup(2), "w", buffering=1) as terminal:
+        os.dup2(log.fileno(), 2)
+        logging.basicConfig(stream=sys.__stderr__)
+        try:
+            with redirect_stderr(terminal):
+                yield
+        except BeamError:
+            log.seek(0)
+            terminal.write(log.read()[-4000:].decode(errors="replace"))
+            raise
+        finally:
+            os.dup2(terminal.fileno(), 2)
 
 
 @main.command()

@@ -105,7 +105,7 @@ def _require_uncut(log: str) -> None:
         # A WAV that was written to a pipe claims about 2 or 4 GiB.
         if int(found) < int(promised) - 1 and int(promised) % 2**31 < 2**31 - 2**17:
             raise BadFile(f"cut: {int(found):,} of {int(promised):,} bytes of audio")
-    if "File ended unexpectedly" in log and "Junk after the last page" in log:
+    if "lacks an end-of-stream bit" in log and "Junk after the last page" in log:
         raise BadFile("cut in the middle of a page")
 
 

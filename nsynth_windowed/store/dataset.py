@@ -134,6 +134,8 @@ class Dataset:
             return SPLITS
         present = {split for folder in self.folders() for split in folder.splits}
         if not present:
+            for damaged in self.configs():
+                self.folder(damaged)
             raise self.unknown()
         if config.subset and config.subset not in present:
             raise UsageError(

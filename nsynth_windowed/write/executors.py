@@ -48,6 +48,10 @@ class Threads:
                 progress.update(size)
 
 
+class BeamError(Error):
+    """A pipeline failed for a reason that only Beam's log may show."""
+
+
 class Beam:
     """Workers need this package, and the data folder and the source at the same paths."""
 
@@ -67,6 +71,13 @@ class Beam:
                 "PrismRunner would download a binary. Give its prism_location, or use "
                 "runner=FnApiRunner."
             )
+        if name == "dask":
+            from apache_beam.runners.dask.dask_runner import DaskOptions
+
+            # By default, Dask would give up to 128 tasks to a single worker.
+            dask = options.view_as(DaskOptions)
+            if not dask.npartitions and not dask.partition_size:
+                dask.partition_size = 1
         # Beam's default would try to download Prism before it fell back to this very runner.
         self._runner = "FnApiRunner" if name in ("direct", "switchingdirect") else runner
 
@@ -94,7 +105,7 @@ class Beam:
             raise
         except Exception as error:
             cause = str(error).strip().splitlines()[-1:]
-            raise Error(
+            raise BeamError(
                 f"{title} failed on Beam: {''.join(cause) or repr(error)}. Check that the workers "
                 "have this package and see the same folders. Finished tasks are kept."
             ) from error

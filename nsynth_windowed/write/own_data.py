@@ -44,8 +44,11 @@ def prepare_own(
             if built and not options.overwrite:
                 asked = _filled_in(asked, built)
             source = open_source(path, asked, skip_bad)
-        if source and dataset.configs() and options.overwrite:
-            _replace_version(whole, dataset, config, options, source)
+        # TFDS serves each config at its own latest version. So a new version gets every config
+        # of the one before, or those would go on serving the old audio under their bare names.
+        configs = dataset.configs() or Dataset.at(dataset.root, dataset.name).configs()
+        if source and configs and (options.overwrite or not dataset.configs()):
+            _swap_in_version(whole, dataset, config, configs, options, source)
         else:
             if source and built:
                 _require_unchanged(source, built, dataset)
@@ -125,10 +128,15 @@ def _require_unchanged(source: UserSource, built: Folder, dataset: Dataset) -> N
         )
 
 
-def _replace_version(
-    whole: Staging, dataset: Dataset, config: Config, options: Options, source: UserSource
+def _swap_in_version(
+    whole: Staging,
+    dataset: Dataset,
+    config: Config,
+    others: list[Config],
+    options: Options,
+    source: UserSource,
 ) -> None:
-    """Build every config of this version anew in a twin of the dataset's folder, then swap."""
+    """Build all configs of a version in a twin of the dataset's folder, then swap the two."""
     twin = dataclasses.replace(dataset, root=whole.root / "twin")
     inputs = [[piece.key for piece in source.pieces()], source.other_inputs(), options.sharding]
     if whole.recall(whole.done / "inputs") != repr(inputs):
@@ -140,12 +148,13 @@ def _replace_version(
     mark.touch()
     fresh = dataclasses.replace(options, overwrite=False)
     prepare(twin, config, fresh, source)
-    for other in dataset.configs():
+    for other in others:
         try:
             prepare(twin, other, dataclasses.replace(fresh, sharding=Sharding()))
         except UsageError as error:
             raise UsageError(
-                f"{error} Nothing was replaced. To go on without it, delete {dataset.path(other)}."
+                f"{error} Nothing was replaced. To go on without that config, delete it from "
+                f"{dataset.directory}."
             ) from None
 
     def superseded(folder: str, names: list[str]) -> list[str]:

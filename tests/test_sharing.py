@@ -1,0 +1,87 @@
+"""Copies, readers without this package, and data from released formats."""
+
+import shutil
+
+import numpy as np
+import pytest
+import tensorflow as tf
+import tensorflow_datasets as tfds
+
+import nsynth_windowed as nw
+from formats import make
+from nsynth_windowed.store.manifest import FORMAT
+from support import DEMO, ROOT, assert_same, cli, flatten, join, keys, load_all, run
+
+BARE_TFDS = """
+import sys
+sys.modules["nsynth_windowed"] = sys.modules["_nsynth_windowed_hook"] = None
+import numpy as np, tensorflow_datasets as tfds
+data, info = tfds.load("nsynth_windowed/w5120_h2048_pcm_demo", split="test[:13]", batch_size=-1, with_info=True)
+assert type(info.features["audio"]) is tfds.features.Audio and info.features["audio"].sample_rate == 16000
+np.save(sys.argv[1], data["audio"])
+"""
+
+
+def test_a_copy_loads_by_name_by_version_and_by_directory(demo_dir, tmp_path):
+    copy = shutil.copytree(demo_dir / DEMO, tmp_path / DEMO)
+    expected = load_all(DEMO, demo_dir)
+    assert_same(load_all(DEMO, tmp_path), expected)
+    assert_same(load_all(f"{DEMO}:1.0.0", tmp_path), expected)
+    in_order = tfds.ReadConfig(interleave_cycle_length=1)
+    builder = tfds.builder_from_directory(copy / "1.0.0")
+    assert_same(
+        builder.as_dataset("train", batch_size=-1, read_config=in_order) | {"id": expected["id"]},
+        expected,
+    )
+
+
+def test_bare_tfds_reads_the_pcm_form(demo_dir, tmp_path):
+    folder = nw.build("w5120_h2048_pcm_demo", data_dir=demo_dir)
+    env = {"TFDS_DATA_DIR": demo_dir, "NSYNTH_WINDOWED_NO_HOOK": "1"}
+    run("python", "-c", BARE_TFDS, tmp_path / "audio.npy", env=env, cwd=tmp_path)
+    audio = np.load(tmp_path / "audio.npy")
+    assert audio.dtype == np.int16
+    assert np.array_equal(audio, nw.windows(folder, "test")[:13]["audio"])
+
+
+def test_a_store_that_is_no_posix_folder_loads_but_is_not_built_in(demo_dir, monkeypatch):
+    """TensorFlow's in-memory file system stands in for an object store."""
+    remote = f"ram://bucket/{DEMO}/1.0.0"
+    tf.io.gfile.makedirs(remote)
+    for path in (demo_dir / DEMO / "1.0.0").iterdir():
+        with tf.io.gfile.GFile(f"{remote}/{path.name}", "wb") as file:
+            file.write(path.read_bytes())
+    from etils.epath import gpath, register
+
+    # etils knows only the schemes of real stores, and sends those to tf.io.gfile.
+    monkeypatch.setitem(register._URI_PREFIXES_TO_CLS, "ram://", gpath.PosixGPath)
+    monkeypatch.setattr(gpath, "_URI_PREFIXES", (*gpath._URI_PREFIXES, "ram://"))
+    monkeypatch.setattr(gpath, "_URI_SCHEMES", gpath._URI_SCHEMES | {"ram"})
+    monkeypatch.setitem(gpath._URI_MAP_ROOT, "ram://", "/ram/")
+    monkeypatch.setitem(gpath._PREFIX_TO_BACKEND, "ram", gpath.backend_lib.tf_backend)
+    assert_same(load_all(DEMO, "ram://bucket", "test"), load_all(DEMO, demo_dir, "test"))
+    shuffled = tfds.load(
+        DEMO, split="test", data_dir="ram://bucket", shuffle_files=True, batch_size=99
+    )
+    assert len(set(keys(join(tfds.as_numpy(shuffled))))) == 842
+    for call in (nw.windows, nw.build, tfds.load):
+        with pytest.raises(nw.UsageError, match="build locally, then copy"):
+            call("nsynth_windowed/notes_demo", data_dir="ram://bucket")
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+@pytest.mark.parametrize("name", make.CONFIGS)
+def test_released_formats_open_whole(tmp_path, version, name):
+    data_dir = shutil.copytree(ROOT / f"tests/formats/{version}", tmp_path / "data")
+    cli("verify", name, "--data-dir", data_dir, "--fingerprint", make.CONFIGS[name])
+    expected = make.expected(name)
+    stock = tfds.as_numpy(tfds.load(name, split="train", data_dir=data_dir))
+    for examples in (stock, nw.windows(name, data_dir=data_dir), nw.windows(data_dir / name)):
+        found = sorted(map(flatten, examples), key=lambda e: (e["id"].item(), e.get("start")))
+        assert len(found) == len(expected)
+        for example, wanted in zip(found, expected, strict=True):
+            assert all(np.array_equal(example[key], value) for key, value in wanted.items())
+
+
+def test_todays_build_has_the_released_fingerprints(tmp_path):
+    assert make.build_all(tmp_path) == make.CONFIGS
