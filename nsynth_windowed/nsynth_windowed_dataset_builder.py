@@ -145,7 +145,7 @@ class Builder(tfds_internals.FileReaderBuilder):
         )
 
     def _readable(self, split: Any) -> Any:
-        """The splits asked for, once it is plain that they exist and that their shards are whole."""
+        """The splits asked for, once it is plain that they exist and their shards are whole."""
         if not self.is_prepared():
             raise DataError(
                 f"{DATASET}/{self.recipe.name} is not prepared in {self.data_dir_root}, or was cut "

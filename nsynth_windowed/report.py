@@ -40,9 +40,8 @@ def _remarks(folder: Folder) -> list[str]:
         files = (f"{name} ({problem})" for name, problem in skipped.items())
         remarks.append(f"Skipped {len(skipped):,} bad files: {listing(files, 5)}")
     if clipped := source.get("clipped"):
-        remarks.append(
-            f"Clipped {sum(clipped.values()):,} samples beyond full scale, in: {listing(clipped, 5)}"
-        )
+        samples = sum(clipped.values())
+        remarks.append(f"Clipped {samples:,} samples beyond full scale, in: {listing(clipped, 5)}")
     if leaks := source.get("in_two_splits"):
         groups = (" = ".join(group) for group in leaks)
         remarks.append(f"Identical audio in two splits, {len(leaks):,} times: {listing(groups, 5)}")

@@ -17,9 +17,9 @@ _TFRECORD = tfds.core.FileFormat.TFRECORD
 def require_tfrecord(file_format: Any) -> None:
     if file_format and tfds.core.FileFormat.from_value(file_format) != _TFRECORD:
         raise UsageError(
-            f"The file format {getattr(file_format, 'value', file_format)} is refused: this dataset "
-            "is always TFRecord. TFDS's parquet writer loses records, and ArrayRecord has no "
-            "tfds.load. Leave the format out; tfds.data_source reads the TFRecords at random."
+            f"The file format {getattr(file_format, 'value', file_format)} is refused: this "
+            "dataset is always TFRecord. TFDS's parquet writer loses records, and ArrayRecord has "
+            "no tfds.load. Leave the format out; tfds.data_source reads the TFRecords at random."
         )
 
 

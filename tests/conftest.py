@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import nsynth_windowed as nw
+
 from support import DEMO, SHARED, read_archive
 
 _GUARD = Path(__file__).parent / "guard"

@@ -12,7 +12,7 @@ import pandas  # noqa: F401 (Arrow would import it in mid-build)
 
 import nsynth_windowed as nw
 import nsynth_windowed.store.card
-import nsynth_windowed.write.own_data  # noqa: F401
+import nsynth_windowed.write.own_data
 
 arguments, fatal, signal = json.loads(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3])
 changes = itertools.count(1)

@@ -6,6 +6,7 @@ import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from nsynth_windowed.sources import download, official
+
 from support import dummy_files, write_archive
 
 GANSYNTH = {

@@ -8,6 +8,7 @@ import tensorflow_datasets as tfds
 
 import nsynth_windowed as nw
 from nsynth_windowed.read import batches as batches_module
+
 from support import DEMO, assert_same, flatten, join, keys
 
 HOSTS = [1, 2, 3, 4, 6, 8]

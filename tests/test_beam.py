@@ -7,6 +7,7 @@ import pytest
 
 import nsynth_windowed as nw
 from nsynth_windowed.write.executors import Beam
+
 from support import BIN, DEMO, cli, clips, debris, run
 
 FN_API = "runner=FnApiRunner,direct_num_workers=2,direct_running_mode=multi_processing"

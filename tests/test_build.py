@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 
 import nsynth_windowed as nw
-from fake_nsynth import GANSYNTH
 from nsynth_windowed.sources import demo
+
+from fake_nsynth import GANSYNTH
 from support import (
     DEMO,
     ROOT,

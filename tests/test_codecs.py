@@ -9,6 +9,7 @@ import pytest
 
 import nsynth_windowed as nw
 from nsynth_windowed.sources import codecs, decode
+
 from support import loadable, manifest, noise, wav, write_files
 
 RATE = 48000

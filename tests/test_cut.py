@@ -2,11 +2,12 @@ import librosa
 import numpy as np
 import pytest
 
-import oracle
 from nsynth_windowed import WindowConfig
 from nsynth_windowed.config import parse_config
 from nsynth_windowed.plan import energy
 from nsynth_windowed.plan.cut import count_windows, cut
+
+import oracle
 
 
 def cut_all(recordings, config):

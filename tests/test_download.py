@@ -9,6 +9,7 @@ import requests
 import nsynth_windowed as nw
 from nsynth_windowed.sources import download
 from nsynth_windowed.write import space
+
 from support import ROOT, debris, fingerprint, loadable
 
 ARCHIVE = "nsynth-test.jsonwav.tar.gz"

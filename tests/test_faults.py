@@ -7,7 +7,6 @@ import shutil
 import signal
 import subprocess
 import sys
-
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -16,6 +15,7 @@ import pytest
 import nsynth_windowed as nw
 from nsynth_windowed.sources import demo
 from nsynth_windowed.write import shards, space, staging
+
 from support import DEMO, cli, clips, debris, fingerprint, loadable, run
 
 ALL_SHARDS = 64 + 32 + 32 + 3 * 64

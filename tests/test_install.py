@@ -8,6 +8,7 @@ import venv
 import pytest
 
 import nsynth_windowed as nw
+
 from support import BIN, ROOT, run
 
 PACKAGING = ["setup.cfg", "setup.py", "pyproject.toml", "MANIFEST.in", "README.md"]

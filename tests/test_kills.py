@@ -16,6 +16,7 @@ import nsynth_windowed as nw
 from nsynth_windowed.sources import demo
 from nsynth_windowed.store.folder import Folder
 from nsynth_windowed.store.verify import find_faults
+
 from support import clips, debris, fingerprint, loadable, write_archive
 
 KILLS = int(os.environ.get("NSYNTH_WINDOWED_KILLS", 12))

@@ -9,6 +9,7 @@ import tensorflow_datasets as tfds
 
 import nsynth_windowed as nw
 from nsynth_windowed import fast_load
+
 from support import DEMO, assert_same, flatten, join, keys, load_all
 
 Config = tfds.ReadConfig

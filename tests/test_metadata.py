@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import nsynth_windowed as nw
+
 from support import assert_same, clips, fingerprint, load_all, manifest, write_files
 
 FILES = ["a.wav", "sub/b é.wav", "c.wav"]

@@ -1,9 +1,12 @@
+import itertools
+
 import numpy as np
 import pytest
 from scipy import stats
 
-import oracle
 from nsynth_windowed.plan import order, steps
+
+import oracle
 
 
 def test_combine_is_splitmix64():
@@ -55,7 +58,7 @@ def test_neighbouring_seeds_and_epochs_are_unrelated():
     )
     correlations = np.corrcoef([np.arange(size), *orders])[np.triu_indices(10, 1)]
     assert np.abs(correlations).max() < 4 / np.sqrt(size)
-    successions = [pair for row in orders.tolist() for pair in zip(row, row[1:], strict=False)]
+    successions = [pair for row in orders.tolist() for pair in itertools.pairwise(row)]
     assert len(successions) - len(set(successions)) < 70  # 36 are expected by chance.
 
 

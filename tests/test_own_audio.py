@@ -9,8 +9,9 @@ import pytest
 import tensorflow_datasets as tfds
 
 import nsynth_windowed as nw
-import oracle
 from nsynth_windowed.sources import audio_folder
+
+import oracle
 from support import (
     assert_same,
     cli,

@@ -11,6 +11,7 @@ import pytest
 import nsynth_windowed as nw
 from nsynth_windowed.preview import statistics
 from nsynth_windowed.preview.page import preview_page
+
 from support import DEMO, cli, clips, loadable, noise, pcm_of, run, wav, write_files
 
 MARKUP = "<img src=x onerror=alert(1)>{{7*7}}&amp;"
@@ -78,9 +79,19 @@ def test_in_a_browser_names_stay_text(tmp_path):
     nw.build("notes", source=source, name="x", data_dir=tmp_path)
     cli("preview", "x/w2048_h512", "--out", tmp_path / "page.html", "--data-dir", tmp_path)
     (tmp_path / "probe.html").write_text(PROBE)
-    flags = """--headless --disable-gpu --disable-quic --no-first-run --disable-sync
-        --disable-background-networking --disable-component-update --no-proxy-server
-        --allow-file-access-from-files --virtual-time-budget=5000 --dump-dom""".split()
+    flags = [
+        "--headless",
+        "--disable-gpu",
+        "--disable-quic",
+        "--no-first-run",
+        "--disable-sync",
+        "--disable-background-networking",
+        "--disable-component-update",
+        "--no-proxy-server",
+        "--allow-file-access-from-files",
+        "--virtual-time-budget=5000",
+        "--dump-dom",
+    ]
     flags += ["--host-resolver-rules=MAP * ~NOTFOUND", f"--user-data-dir={tmp_path / 'profile'}"]
     flags += ["--no-sandbox"] * (os.geteuid() == 0)
     dom = run("chromium", *flags, (tmp_path / "probe.html").as_uri()).stdout

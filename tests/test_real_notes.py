@@ -10,9 +10,10 @@ import tensorflow_datasets as tfds
 from scipy import stats
 
 import nsynth_windowed as nw
-import oracle
 from nsynth_windowed.config import parse_config
 from nsynth_windowed.sources.nsynth_labels import INSTRUMENTS
+
+import oracle
 from support import fingerprint, keys, load_all, manifest, pcm_of, write_archive, write_files
 
 COUNTS = {

@@ -5,8 +5,9 @@ import pytest
 import tensorflow as tf
 
 import nsynth_windowed as nw
-import oracle
 from nsynth_windowed.config import parse_config
+
+import oracle
 from support import assert_same, keys, load_all, noise, stack, wav, write_files
 
 

@@ -8,16 +8,19 @@ import tensorflow as tf
 import tensorflow_datasets as tfds
 
 import nsynth_windowed as nw
-from formats import make
 from nsynth_windowed.store.manifest import FORMAT
+
+from formats import make
 from support import DEMO, ROOT, assert_same, cli, flatten, join, keys, load_all, run
 
 BARE_TFDS = """
 import sys
 sys.modules["nsynth_windowed"] = sys.modules["_nsynth_windowed_hook"] = None
 import numpy as np, tensorflow_datasets as tfds
-data, info = tfds.load("nsynth_windowed/w5120_h2048_pcm_demo", split="test[:13]", batch_size=-1, with_info=True)
-assert type(info.features["audio"]) is tfds.features.Audio and info.features["audio"].sample_rate == 16000
+name = "nsynth_windowed/w5120_h2048_pcm_demo"
+data, info = tfds.load(name, split="test[:13]", batch_size=-1, with_info=True)
+assert type(info.features["audio"]) is tfds.features.Audio
+assert info.features["audio"].sample_rate == 16000
 np.save(sys.argv[1], data["audio"])
 """
 

@@ -10,9 +10,33 @@ from support import ROOT, run
 
 PACKAGE = ROOT / "nsynth_windowed"
 # Each part may import from those before it.
-FLOW = """errors progress threads locks config schema wav plan features tfds_internals store sources
-    write read report opening api preview fast_load data_source tfds_flags
-    nsynth_windowed_dataset_builder cli __main__ __init__""".split()
+FLOW = [
+    "errors",
+    "progress",
+    "threads",
+    "locks",
+    "config",
+    "schema",
+    "wav",
+    "plan",
+    "features",
+    "tfds_internals",
+    "store",
+    "sources",
+    "write",
+    "read",
+    "report",
+    "opening",
+    "api",
+    "preview",
+    "fast_load",
+    "data_source",
+    "tfds_flags",
+    "nsynth_windowed_dataset_builder",
+    "cli",
+    "__main__",
+    "__init__",
+]
 
 
 def imports(path):

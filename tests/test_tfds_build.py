@@ -8,6 +8,7 @@ from absl import flags
 from tensorflow_datasets.scripts.cli import main
 
 import nsynth_windowed as nw
+
 from support import DEMO, ROOT, assert_same, fingerprint, load_all, loadable, manifest, run
 
 

@@ -3,6 +3,7 @@ from typing import ClassVar
 import tensorflow_datasets as tfds
 
 from nsynth_windowed.nsynth_windowed_dataset_builder import Builder
+
 from support import ROOT
 
 

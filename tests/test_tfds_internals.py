@@ -11,6 +11,7 @@ from tensorflow_datasets.core.utils import gcs_utils
 
 from nsynth_windowed import fast_load, tfds_internals
 from nsynth_windowed.nsynth_windowed_dataset_builder import Builder
+
 from support import DEMO
 
 

@@ -9,6 +9,7 @@ from click.testing import CliRunner
 
 import nsynth_windowed as nw
 from nsynth_windowed.cli import main
+
 from support import DEMO, ROOT, cli, clips, fingerprint, manifest, noise, wav, write_files
 
 KINDS = [

@@ -11,6 +11,7 @@ import pytest
 
 import nsynth_windowed as nw
 from nsynth_windowed.store import plans
+
 from support import DEMO, assert_same, flatten, keys, load_all, loadable, manifest, run, stack
 
 

@@ -38,7 +38,7 @@ class Augment:
         gains = self._gain_range
         if len(gains) != 2 or not all(map(_is_level, gains)) or gains[0] > gains[1]:
             raise UsageError(
-                f"gain_db must be a number from 0 to 200, or (lowest, highest), not {self.gain_db!r}."
+                f"gain_db must be from 0 to 200, or (lowest, highest), not {self.gain_db!r}."
             )
         if self.noise_db is not None and not (_is_level(self.noise_db) and self.noise_db < 0):
             raise UsageError(
@@ -104,7 +104,7 @@ def check_normalize(normalize: str | None) -> None:
 
 
 def apply_normalize(audio: Array, normalize: str) -> None:
-    """Scale each row in place: its peak to 1, or its RMS to NORMAL_RMS as far as its peak allows."""
+    """Scale each row in place: its peak to 1, or its RMS to NORMAL_RMS if its peak allows."""
     level = np.maximum(audio.max(axis=1), -audio.min(axis=1))
     if normalize == "rms":
         level = np.maximum(level, row_rms(audio) / np.float32(NORMAL_RMS))

@@ -20,6 +20,7 @@ MOST_JSON_BYTES = 400_000_000
 MOST_MEMBER_BYTES = 64_000_000
 _BLOCK = 1 << 20
 _TAR_BUFFER = 1 << 16
+_DAMAGE: tuple[Any, ...] = (tarfile.TarError, EOFError, OSError, isal_zlib.error, zlib.error)
 
 
 class Readable(Protocol):
@@ -101,7 +102,7 @@ def tar_members(
         raise SourceError(
             f"{name} is refused: {reason}. Pack it again with only plain files and folders."
         ) from None
-    except (tarfile.TarError, EOFError, OSError, isal_zlib.error, zlib.error) as error:
+    except _DAMAGE as error:
         raise SourceError(
             f"{name} is cut, damaged or no tar archive ({error}). Get it again."
         ) from error

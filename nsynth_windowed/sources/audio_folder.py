@@ -82,9 +82,9 @@ class AudioFolder(UserSource):
         needy = [name for name in ids if codecs.needs_ffmpeg(self._files[name])]
         if needy and not codecs.has_ffmpeg():
             raise SourceError(
-                f"These files need ffmpeg and ffprobe, which are not on the PATH: {listing(needy)}. "
-                "Install them (`apt install ffmpeg`, `brew install ffmpeg`), or convert the files "
-                "to WAV or FLAC."
+                f"These files need ffmpeg and ffprobe, which are not on the PATH: "
+                f"{listing(needy)}. Install them (`apt install ffmpeg`, `brew install ffmpeg`), "
+                "or convert the files to WAV or FLAC."
             )
 
     @cached_property

@@ -164,7 +164,7 @@ def _ffprobe(path: Path) -> Header:
     if result.returncode:
         raise _ffmpeg_complaint(result.stderr)
     found = json.loads(result.stdout)
-    stream = next(iter(found["streams"]), {})
+    stream: dict[str, Any] = next(iter(found["streams"]), {})
     rate, channels = int(stream.get("sample_rate", 0)), stream.get("channels", 0)
     if not rate or not channels:
         raise BadFile("holds no audio")

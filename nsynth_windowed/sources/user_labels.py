@@ -1,7 +1,6 @@
 """Labels for a user's files: from `metadata.csv`, or else from the folders that they lie in."""
 
 import math
-import os
 import posixpath
 import re
 from collections import defaultdict
@@ -37,7 +36,8 @@ def from_folders(ids: Sequence[str]) -> UserLabels:
     folders = [name.split("/")[bool(split_folder(name)) : -1] for name in ids]
     if not (nested := [parts for parts in folders if parts]):
         return UserLabels((), dict.fromkeys(ids, ()))
-    level = min(len(os.path.commonprefix(nested)), min(map(len, nested)) - 1)
+    differs = [len(set(names)) > 1 for names in zip(*nested, strict=False)]
+    level = differs.index(True) if any(differs) else len(differs) - 1
     cells = [parts[level] if parts else "" for parts in folders]
     label, values = _classes("label", cells, "The source's folders")
     return UserLabels((label,), {name: (value,) for name, value in zip(ids, values, strict=True)})

@@ -11,8 +11,9 @@ from pathlib import Path
 import numpy as np
 
 import nsynth_windowed as nw
-import oracle
 from nsynth_windowed.config import parse_config
+
+import oracle
 from support import dummy_files, fingerprint, wav, write_files
 
 CONFIGS = {
