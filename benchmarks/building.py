@@ -2,7 +2,6 @@
 
 import shutil
 import sys
-import time
 from pathlib import Path
 
 from isal import igzip
@@ -11,21 +10,23 @@ import nsynth_windowed as nw
 from benchmarks import corpus
 from benchmarks.harness import (
     ROUNDS,
+    SYNCED_ZEROS,
+    disk_limit,
     drain,
     drop_from_cache,
     execute,
     fresh,
     heading,
     isolated,
+    least_times,
     row,
     seconds,
+    skip_syncs,
     watched,
-    write_zeros,
     yardstick,
 )
 
 CONFIG = "w5120_h2048_test"
-_IDLE_SECONDS = 20
 
 
 def import_everything() -> None:
@@ -44,13 +45,14 @@ def inflate(archive: str) -> float:
         return seconds(lambda: drain(iter(lambda: file.read(1 << 20), b"")))
 
 
-def build(manual: str, data: str, from_notes: bool = False, idle: bool = False) -> float:
+def build(manual: str, data: str, from_notes: bool = False, synced: bool = True) -> float:
     import_everything()
     corpus.pose_as_official(manual)
     fresh(Path(data))
     if from_notes:
         nw.build("notes_test", data_dir=data, manual_dir=manual)
-    time.sleep(_IDLE_SECONDS * idle)
+    if not synced:
+        skip_syncs()
     return seconds(lambda: nw.build(CONFIG, data_dir=data, manual_dir=manual))
 
 
@@ -68,30 +70,32 @@ def speed(work: Path, notes: int, has_targets: bool) -> None:
     heading(f"Building {notes:,} notes")
     manual, data = corpus.manual_folder(work, notes), work / "data"
     archive = next(manual.glob("*.gz"))
-    times: dict[str, list[float]] = {
-        name: [] for name in ("ours", "second", "limit", "tuned", "hf")
-    }
-    for _ in range(ROUNDS):
-        times["ours"].append(isolated(build, manual, data))
-        times["second"].append(isolated(build, manual, data, from_notes=True))
-        times["limit"].append(isolated(inflate, archive))
-        for kind in ("tuned", "hf"):
-            times[kind].append(yardstick("build", kind, archive, fresh(work / f"{kind}{notes}")))
-    best = {name: min(filter(None, found), default=None) for name, found in times.items()}
-    tuned = ("tuned TFDS builder", best["tuned"])
+
+    def one_round() -> dict[str, float | None]:
+        return {
+            "ours": isolated(build, manual, data),
+            "disk": disk_limit(data),
+            "unsynced": isolated(build, manual, data, synced=False),
+            "second": isolated(build, manual, data, from_notes=True),
+            "second disk": disk_limit(data / "nsynth_windowed" / CONFIG),
+            "second unsynced": isolated(build, manual, data, from_notes=True, synced=False),
+            "inflate": isolated(inflate, archive),
+            "tuned": yardstick("build", "tuned", archive, fresh(work / f"tuned{notes}")),
+            "hf": yardstick("build", "hf", archive, fresh(work / f"hf{notes}")),
+        }
+
+    best = least_times(one_round, has_targets)
+    tuned, hugging_face = ("tuned TFDS builder", best["tuned"]), ("Hugging Face", best["hf"])
+    limit = ("inflate, then a synced write of as many zeros", best["inflate"] + best["disk"])
     row("archive to shards", best["ours"], " s", tuned, 10 * has_targets)
-    row("archive to shards", best["ours"], " s", ("Hugging Face", best["hf"]), 3 * has_targets)
-    row("archive to shards", best["ours"], " s", ("inflate alone", best["limit"]))
+    row("archive to shards", best["ours"], " s", hugging_face, 3 * has_targets)
+    row("archive to shards", best["ours"], " s", ("inflate alone", best["inflate"]))
+    row("archive to shards", best["ours"], " s", limit)
+    row("the same without `fsync`", best["unsynced"], " s", tuned)
+    row("the same without `fsync`", best["unsynced"], " s", hugging_face)
     row("a config from `notes`", best["second"], " s", tuned, 25 * has_targets)
-    size = sum(path.stat().st_size for path in data.rglob("*") if path.is_file())
-    idle = isolated(build, manual, data, idle=True)
-    time.sleep(_IDLE_SECONDS)
-    row(
-        "archive to shards, after idling",
-        idle,
-        " s",
-        ("writing as many zeros", write_zeros(work, size)),
-    )
+    row("a config from `notes`", best["second"], " s", (SYNCED_ZEROS, best["second disk"]))
+    row("the same without `fsync`", best["second unsynced"], " s", tuned)
 
     for door, title in (("tfds", "tfds build"), ("ours", "nsynth-windowed build")):
         command = [sys.executable, "-m", "benchmarks.stand_in", door, manual, "build"]

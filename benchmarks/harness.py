@@ -26,6 +26,7 @@ ENVIRONMENT = os.environ | {
     "TF_CPP_MIN_LOG_LEVEL": "3",
 }
 ROUNDS = 3
+SYNCED_ZEROS = "a synced write of as many zeros"
 
 
 def execute(*command: object) -> str:
@@ -67,20 +68,38 @@ def best_rate(epoch: Callable[[], Iterable[object]], windows: int) -> float:
     return windows / min(seconds(lambda: drain(epoch())) for _ in range(ROUNDS))
 
 
-def write_zeros(folder: Path, size: int) -> float:
-    """Seconds for a plain write and sync of this many bytes."""
+def least_times(one_round: Callable[[], dict[str, Any]], has_targets: bool) -> dict[str, Any]:
+    """Cases take turns, so that a slow minute hits ours and the baselines alike."""
+    rounds = [one_round() for _ in range(ROUNDS if has_targets else 1)]
+    return {name: min(filter(None, (r[name] for r in rounds)), default=None) for name in rounds[0]}
+
+
+def write_zeros(folder: Path, size: int, synced: bool = True) -> float:
+    """Seconds for a plain write of this many bytes."""
     block, path = bytes(1 << 20), Path(folder) / "zeros"
     began = time.perf_counter()
     with path.open("wb", buffering=0) as file:
         for _ in range(size >> 20):
             file.write(block)
-        os.fsync(file.fileno())
+        if synced:
+            os.fsync(file.fileno())
     elapsed = time.perf_counter() - began
     path.unlink()
     return elapsed
 
 
-def fresh(folder: Path, claim_bytes: int = 4 << 30) -> Path:
+def disk_limit(folder: Path) -> float:
+    """Seconds to write and sync as many bytes as this folder holds, which is emptied."""
+    size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+    return write_zeros(fresh(folder), size)
+
+
+def skip_syncs() -> None:
+    """The baselines leave their files in the page cache. This shows our time on those terms."""
+    os.fsync = lambda descriptor: None
+
+
+def fresh(folder: Path, claim_bytes: int = 2 << 30) -> Path:
     """Empty a folder for a timed build, ours or a baseline's, and touch the memory it will use.
 
     A virtual machine may hand idle memory back to its host, and then pays for each page that it
@@ -88,7 +107,8 @@ def fresh(folder: Path, claim_bytes: int = 4 << 30) -> Path:
     """
     shutil.rmtree(folder, ignore_errors=True)
     Path(folder).mkdir(parents=True)
-    write_zeros(folder, claim_bytes)
+    os.sync()
+    write_zeros(folder, claim_bytes, synced=False)
     return Path(folder)
 
 

@@ -2,6 +2,7 @@
 
 import resource
 import shutil
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,18 @@ import soxr
 import nsynth_windowed as nw
 from benchmarks import corpus
 from benchmarks.building import import_everything, watched_build
-from benchmarks.harness import ROUNDS, drain, fresh, heading, isolated, row, seconds
+from benchmarks.harness import (
+    SYNCED_ZEROS,
+    disk_limit,
+    drain,
+    fresh,
+    heading,
+    isolated,
+    least_times,
+    row,
+    seconds,
+    skip_syncs,
+)
 from nsynth_windowed.threads import thread_map
 
 
@@ -19,9 +31,11 @@ def _config(rate: int) -> str:
     return f"w{rate // 10}_h{rate // 10}_notrim_pad"
 
 
-def ours(source: str, data: str, rate: int) -> float:
+def ours(source: str, data: str, rate: int, synced: bool = True) -> float:
     import_everything()
     fresh(Path(data))
+    if not synced:
+        skip_syncs()
     return seconds(
         lambda: nw.build(_config(rate), source=source, name="m", data_dir=data, rate=rate)
     )
@@ -78,12 +92,23 @@ def speed(work: Path, minutes: int, has_targets: bool) -> None:
     for suffix in ("mp3", "wav"):
         source = corpus.music_folder(work / f"{suffix}{minutes}", 12, 5 * minutes, suffix)
         for rate in (44100, 16000):
-            time = min(isolated(ours, source, work / "data", rate) for _ in range(ROUNDS))
-            alone = min(isolated(decode_alone, source, rate) for _ in range(ROUNDS))
-            plain = min(isolated(plain_builder, source, work / "data", rate) for _ in range(ROUNDS))
+            best = least_times(partial(_one_round, source, work / "data", rate), has_targets)
             case = f"{suffix.upper()}{' to 16 kHz' * (rate == 16000)}"
-            row(case, time, " s", ("plain builder with pydub", plain), 5 * has_targets)
-            row(case, time, " s", ("decoding alone", alone), has_targets / 1.5)
+            plain = ("plain builder with pydub", best["plain"])
+            row(case, best["ours"], " s", plain, 5 * has_targets)
+            row(case, best["ours"], " s", ("decoding alone", best["decode"]), has_targets / 1.5)
+            row(case, best["ours"], " s", (SYNCED_ZEROS, best["disk"]))
+            row("the same without `fsync`", best["unsynced"], " s", plain)
+
+
+def _one_round(source: Path, data: Path, rate: int) -> dict[str, float]:
+    return {
+        "ours": isolated(ours, source, data, rate),
+        "disk": disk_limit(data),
+        "unsynced": isolated(ours, source, data, rate, synced=False),
+        "decode": isolated(decode_alone, source, rate),
+        "plain": isolated(plain_builder, source, data, rate),
+    }
 
 
 def limited_build(source: str, data: str) -> dict[str, float]:

@@ -26,7 +26,7 @@ from nsynth_windowed.threads import thread_map
 PLAIN, PCM = "w5120_h2048_test", "w5120_h2048_pcm_test"
 AUGMENT = {"jitter": 1024, "gain_db": 6, "polarity": True, "noise_db": -60}
 # The loaders that work example by example are timed on this many.
-_SOME = 80 * 256
+_SOME = 40 * 256
 
 
 def prepare(manual: str, data: str, configs: list[str]) -> None:
@@ -84,6 +84,9 @@ def random_reads(folder: str, count: int = 6400) -> float:
 
 
 def _source(data: str, kind: str) -> Any:
+    """A "list" costs nothing to read, and so shows what a loader itself takes."""
+    if kind == "list":
+        return [nw.windows(PLAIN, data_dir=data)[0]] * _SOME
     if kind == "windows":
         return nw.windows(PLAIN, data_dir=data)
     import tensorflow_datasets as tfds
@@ -105,7 +108,7 @@ def grain_rate(
     import grain
 
     source = _source(data, kind)
-    count = min(len(source), _SOME * (4 if whole_batches else 1))
+    count = min(len(source), _SOME * (8 if whole_batches else 1))
     if whole_batches:
         dataset = (
             grain.MapDataset.range(len(source)).shuffle(0)[:count].batch(256, batch_fn=np.array)
@@ -121,7 +124,7 @@ def torch_rate(data: str, kind: str, whole_batches: bool = False) -> float:
     from torch.utils.data import BatchSampler, DataLoader, RandomSampler
 
     source = _source(data, kind)
-    count = min(len(source), _SOME * (4 if whole_batches else 1))
+    count = min(len(source), _SOME * (8 if whole_batches else 1))
     sampler = BatchSampler(RandomSampler(source, num_samples=count), 256, drop_last=False)
     loader = (
         DataLoader(source, None, sampler=sampler)
@@ -157,12 +160,14 @@ def speed(work: Path, notes: int, has_targets: bool) -> None:
         if not (work / f"{kind}{notes}").exists():
             yardstick("build", kind, next(manual.glob("*.gz")), work / f"{kind}{notes}")
 
+    processes = ROUNDS if has_targets else 1
+
     def best(case: Any, *arguments: Any, **options: Any) -> float:
         """Each process already takes its best epoch; processes differ too."""
-        return max(isolated(case, data, *arguments, **options) for _ in range(ROUNDS))
+        return max(isolated(case, data, *arguments, **options) for _ in range(processes))
 
     def baseline(title: str, reader: str, kind: str) -> tuple[str, float | None]:
-        rates = [yardstick("read", reader, work / f"{kind}{notes}") for _ in range(ROUNDS)]
+        rates = [yardstick("read", reader, work / f"{kind}{notes}") for _ in range(processes)]
         return title, max(filter(None, rates), default=None)
 
     def report(case: str, rate: float, against: Any, target: float = 0) -> None:
@@ -173,7 +178,7 @@ def speed(work: Path, notes: int, has_targets: bool) -> None:
     rate = best(load, PLAIN)
     report("`tfds.load(batch_size=256)`", rate, stock, 4)
     report("`tfds.load(batch_size=256)`", rate, by_hand, 1)
-    report("the same with `shuffle_seed`", best(load, PLAIN, seed=0), by_hand, 1)
+    report("the same with `shuffle_seed`", best(load, PLAIN, seed=0), by_hand)
     report("the same with `_pcm`", isolated(load, data, PCM), stock, 5)
     report("`tfds.load(...).batch(256)`", isolated(load, data, PLAIN, later=True), stock, 3)
     report("`to_tf`", best(batches, PLAIN, tf=True), by_hand, 2.5)
@@ -185,14 +190,19 @@ def speed(work: Path, notes: int, has_targets: bool) -> None:
         isolated(batches, data, PLAIN, augment=AUGMENT),
         hugging_face,
     )
+
+    def other_shape(title: str, config: str, size: int) -> None:
+        # A pinned version gets TFDS's own reader.
+        same_files = ("stock reader, same files", isolated(load, data, f"{config}:1.0.0", size))
+        report(f"`tfds.load`, {title}", isolated(load, data, config, size), same_files)
+        report(f"`batches`, {title}", isolated(batches, data, config, size), same_files)
+        report(f"`to_tf`, {title}", isolated(batches, data, config, size, tf=True), same_files)
+
     for size in (32, 1024):
-        report(f"`tfds.load`, batches of {size}", isolated(load, data, PLAIN, size), None)
-        report(f"`batches` of {size}", isolated(batches, data, PLAIN, size), None)
-        report(f"`to_tf`, batches of {size}", isolated(batches, data, PLAIN, size, tf=True), None)
+        other_shape(f"batches of {size}", PLAIN, size)
     for config in ("w1024_h1024_test", "w64000_h64000_test"):
         isolated(prepare, manual, data, [config])
-        report(f"`tfds.load`, `{config[:-5]}`", isolated(load, data, config), None)
-        report(f"`batches`, `{config[:-5]}`", isolated(batches, data, config), None)
+        other_shape(f"`{config.removesuffix('_test')}`", config, 256)
         shutil.rmtree(data / "nsynth_windowed" / config)
 
     def both(case: Any, **options: Any) -> tuple[float, tuple[str, float]]:
@@ -204,6 +214,8 @@ def speed(work: Path, notes: int, has_targets: bool) -> None:
     report("Grain, as it comes", rate, by_default, 10)
     rate, unthreaded = both(grain_rate, threads=0)
     report("Grain, without threads", rate, unthreaded, 10)
+    ceiling = ("the same over a list in memory", isolated(grain_rate, data, "list", threads=0))
+    report("Grain, without threads", rate, ceiling)
     quickest = ("the quicker of those two", max(by_default[1], unthreaded[1]))
     report("Grain, whole batches", isolated(grain_rate, data, "data_source", True, 2), quickest, 10)
     rate, by_default = both(torch_rate)

@@ -9,6 +9,9 @@ from nsynth_windowed.errors import DataError
 from nsynth_windowed.schema import Array, Label, to_float32, window_columns
 from nsynth_windowed.store.gather import Gather
 
+# Asked for like a feature, it gives each window's row in the recordings. No label has a capital.
+RECORDING_ROW = "Recording"
+
 
 class Examples:
     """One open split. It pickles as the way to open it again, whatever its size."""
@@ -49,6 +52,8 @@ class Examples:
                 values[name] = gather.plan.rms[rows]
             elif name == "length":
                 values[name] = np.minimum(gather.length[recording] - start, gather.require_window())
+            elif name == RECORDING_ROW:
+                values[name] = recording
             elif name != "audio":
                 values[name] = self.recording_column(name)[recording]
         return values
@@ -61,7 +66,8 @@ class Examples:
         recording, start = int(plan.recording[row]), int(plan.start[row])
         example = self.scalars(features, row, recording, start)
         if "audio" in features:
-            example["audio"] = self.served(self.gather.one(row, recording, start))
+            audio = self.served(self.gather.one(row, recording, start))
+            example["audio"] = audio if audio.flags.writeable else audio.copy()
         return example
 
     def many(

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import tensorflow as tf
 
+from nsynth_windowed.read.examples import RECORDING_ROW
 from nsynth_windowed.read.names import find_label
-from nsynth_windowed.schema import Array, nest
+from nsynth_windowed.schema import Array, nest, window_columns
 
 if TYPE_CHECKING:
     from nsynth_windowed.read.batches import Batches
@@ -20,8 +21,11 @@ def to_dataset(batches: "Batches", label: str | None, context: Any) -> Any:
     if label is not None:
         target = find_label(label, batches.examples.labels).name
         batches = batches.replace(features=("audio", target))
-    rows = batches.host_rows // pieces
-    specs = _specs(batches, rows)
+    # Each array that Python hands over is converted under the GIL, so TensorFlow looks up labels.
+    tables = _label_tables(batches)
+    own = [name for name in batches.features if name not in tables]
+    batches = batches.replace(features=(*own, RECORDING_ROW))
+    specs = _specs(batches, batches.host_rows // pieces)
 
     # Cutting a chunk into batches copies it, so a chunk that is one batch is passed as it is.
     stack = [-1] if batches.chunk_steps * pieces > 1 else []
@@ -35,6 +39,8 @@ def to_dataset(batches: "Batches", label: str | None, context: Any) -> Any:
         batch = dict(zip(specs, tf.nest.flatten(columns), strict=True))
         for name, (shape, _) in specs.items():
             batch[name].set_shape([None] * len(stack) + shape)
+        recording = batch.pop(RECORDING_ROW)
+        batch |= {name: tf.gather(table, recording) for name, table in tables.items()}
         if target is None:
             return nest(batch)
         weights = [tf.cast(batch["mask"], tf.float32)] if "mask" in batch else []
@@ -42,7 +48,7 @@ def to_dataset(batches: "Batches", label: str | None, context: Any) -> Any:
 
     is_endless = batches.end_step is None
     dataset = tf.data.Dataset.range(np.iinfo(np.int64).max if is_endless else batches.chunks)
-    dataset = dataset.map(read_chunk, num_parallel_calls=batches.threads + 1, deterministic=True)
+    dataset = dataset.map(read_chunk, num_parallel_calls=batches.threads, deterministic=True)
     if stack:
         dataset = dataset.unbatch()
     count = tf.data.INFINITE_CARDINALITY if is_endless else len(batches) * pieces
@@ -52,14 +58,20 @@ def to_dataset(batches: "Batches", label: str | None, context: Any) -> Any:
     return dataset.apply(tf.data.experimental.assert_cardinality(count)).with_options(options)
 
 
+def _label_tables(batches: "Batches") -> dict[str, Any]:
+    """A value per recording, for each feature that is the same in all of its windows."""
+    examples = batches.examples
+    names = [name for name in batches.features if name not in ("audio", *examples.per_window)]
+    with tf.device("CPU"):
+        return {name: tf.constant(examples.recording_column(name)) for name in names}
+
+
 def _specs(batches: "Batches", rows: int) -> dict[str, tuple[list[int], Any]]:
     """The shape and type of each feature of a batch."""
     gather = batches.examples.gather
     audio = gather.schema.audio
-    specs = {
-        label.name: ([rows], tf.string if label.kind == "text" else label.dtype)
-        for label in batches.examples.labels
-    }
+    specs: dict[str, Any] = {c.name: ([rows], c.dtype) for c in window_columns(gather.config)}
+    specs[RECORDING_ROW] = ([rows], np.intp)
     served = audio.dtype if gather.config.pcm else np.float32
     specs["audio"] = ([rows, *audio.shape(gather.window)], served)
     chosen = {name: specs[name] for name in batches.features}

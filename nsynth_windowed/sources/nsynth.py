@@ -71,12 +71,12 @@ class Notes(Source):
     def read(self, keep: Keep) -> Facts:
         labels: dict[str, dict[str, Any]] = defaultdict(dict)
         lengths: dict[str, dict[str, int]] = defaultdict(dict)
-        inventory = {}
+        inventory, may_change = {}, isinstance(self, UserSource)
         for split, path, content in self._parts():
             where = f"{path} in {self.where}"
             if (key := f"{split}/{path.name}") in inventory:
                 raise SourceError(f"{where} is the second {key}. Remove one of them.")
-            inventory[key] = digest_of(content)
+            inventory[key] = digest_of(content) if may_change else ""
             if path.name == EXAMPLES:
                 labels[split] = nsynth_labels.parse_examples(content, where)
             else:
@@ -85,7 +85,7 @@ class Notes(Source):
                 keep(split, path.stem, [samples])
         self._require_pairs(labels, lengths)
         sizes = sorted({size for split in lengths.values() for size in split.values()})
-        return {"labels": labels, "lengths": sizes, "inventory": inventory}
+        return {"labels": labels, "lengths": sizes, "inventory": inventory if may_change else {}}
 
     def _require_pairs(self, labels: dict[str, Any], notes: dict[str, Any]) -> None:
         for split in {*labels, *notes}:
@@ -110,8 +110,7 @@ class Notes(Source):
         length = found["lengths"][0] if len(found["lengths"]) == 1 else None
         schema = Schema(self.audio, nsynth_labels.LABELS, length)
         labels = {split: notes for split, notes in found["labels"].items() if notes}
-        inventory = found["inventory"] if isinstance(self, UserSource) else {}
-        return Catalog(schema, labels, {"kind": self.kind}, inventory)
+        return Catalog(schema, labels, {"kind": self.kind}, found["inventory"])
 
 
 class UserNotes(Notes, UserSource):

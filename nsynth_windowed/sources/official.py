@@ -181,7 +181,7 @@ class OfficialSplit(nsynth.Notes):
                 f"{_own_name(self.where)}"
             )
         # The split's fingerprint says what a folder held; only an archive has a checksum.
-        return facts | {"inventory": {}, "sha256": None if self.folder else self.stamp()}
+        return facts | {"sha256": None if self.folder else self.stamp()}
 
     def catalog(self, facts: Sequence[Facts]) -> Catalog:
         identity = {"kind": self.kind, "archives": {self.split: facts[0]["sha256"]}}

@@ -111,14 +111,15 @@ class Gather:
                 samples[row, left[row] :] = 0
 
     def one(self, row: int, recording: Any, start: Any) -> Array:
-        """As `many`, for one example of any length, without the cost of array indexing."""
+        """One example of any length. Unless it is padded, this is a read-only view."""
         audio = self.schema.audio
         size = self.window or int(self.length[recording])
         position = int(self.locate(row, recording, start))
         self.source.prefetch(position, size * audio.frame_bytes)
         values = self.source.samples[position : position + size * audio.channels]
-        samples = values.reshape(audio.shape(size)).copy()
+        samples = values.reshape(audio.shape(size))
         if self._is_padded:
+            samples = samples.copy()
             samples[self.length[recording] - start :] = 0
         return samples
 
