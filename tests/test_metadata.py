@@ -60,6 +60,8 @@ def test_columns_become_features_that_select_balance_and_hold_out(build, tmp_pat
         pytest.param(HEADER + "".join(ROWS[::-1] + ROWS[:1]), id="other order and a repeat"),
         pytest.param(f",{HEADER}" + "".join(f"{n},{r}" for n, r in enumerate(ROWS)), id="pandas"),
         pytest.param(CLEAN.replace("2020,,", "2020,N/A,"), id="N/A"),
+        pytest.param(CLEAN.replace("1999", "1 999").replace("-5", "\u22125"), id="typeset numbers"),
+        pytest.param(CLEAN.replace("90", "\uff19\uff10"), id="full-width digits"),
     ],
 )
 def test_saved_another_way_it_is_the_same(build, table):
@@ -80,6 +82,9 @@ def test_saved_another_way_it_is_the_same(build, table):
         (CLEAN.replace("c.wav,rock", "c.wav,Rock"), "both 'Rock' and 'rock'"),
         (CLEAN.replace("1999", '"1,999"'), "line 2: '1,999'.*fraction or thousands"),
         (GERMAN.replace("1999", "1.999"), "line 2: '1.999'.*fraction or thousands"),
+        (CLEAN.replace("1999", "#DIV/0!"), "line 2: '#DIV/0!' is no number.*'year'"),
+        (CLEAN.replace("2020", "ca. 2020"), "line 4: 'ca. 2020' is no number"),
+        (GERMAN.replace("120,5", "1,234,567").replace(";90", ";1,234"), "line 3.*or thousands"),
         (CLEAN.replace("Ünïcode", "a, b"), "line 3.*under no heading"),
         (CLEAN.replace('in it"', "in it"), "quotes"),
         (CLEAN + "c.wav,pop,1,1,true,\n", "line 5 gives c.wav other labels than .*line 4"),
@@ -92,6 +97,24 @@ def test_saved_another_way_it_is_the_same(build, table):
 def test_what_is_ambiguous_is_named(build, table, message):
     with pytest.raises(nw.SourceError, match=message):
         build(table)
+
+
+@pytest.mark.parametrize(
+    ("cell", "value"),
+    [
+        *((cell, 1200.75) for cell in ("1,200.75", "1.200,75", "1\u202f200,75", "1'200.75")),
+        ("1.234.567", 1234567),
+        ("-Inf", -np.inf),
+    ],
+)
+def test_numbers_of_any_locale_keep_their_value(build, cell, value):
+    windows = nw.windows(build(CLEAN.replace("120.5", f'"{cell}"')))
+    assert [windows.where(year=year)[0]["tempo"] for year in (1999, -5)] == [value, 90]
+
+
+def test_a_label_column_may_have_mostly_numbers_for_names(build):
+    folder = build("file_name,label\na.wav,808\nsub/b é.wav,909\nc.wav,kick\n")
+    assert nw.windows(folder).class_names("label") == ("808", "909", "kick")
 
 
 def test_skip_bad_records_files_and_rows_without_a_partner(build):

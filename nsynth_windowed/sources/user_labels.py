@@ -1,8 +1,6 @@
 """Labels for a user's files: from `metadata.csv`, or else from the folders that they lie in."""
 
-import math
 import posixpath
-import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,14 +9,10 @@ from typing import Any
 
 from nsynth_windowed.errors import SourceError
 from nsynth_windowed.schema import UNLABELLED, Label
+from nsynth_windowed.sources.csv_numbers import column_numbers
 from nsynth_windowed.sources.metadata_csv import Row, read_rows
 from nsynth_windowed.sources.splits import split_folder
 
-_INTEGER = re.compile(r"[+-]?(0|[1-9][0-9]{0,17})")
-_DECIMAL = re.compile(r"[+-]?((0|[1-9][0-9]{0,17})([.,][0-9]*)?|[.,][0-9]+)([eE][+-]?[0-9]+)?")
-_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}[,.][0-9]{3}")
-_NO_NUMBER = ("", "na", "n/a", "#n/a", "nan", "null")
-_MOST_EXACT_FLOAT = 2**24
 _MOST_WORDS_IN_A_CLASS = 3
 
 
@@ -75,34 +69,13 @@ def _column(name: str, rows: list[Row]) -> tuple[Label, list[Any]]:
     cells = [row.cells.get(name, "") for row in rows]
     if all(cell.lower() in ("true", "false") for cell in cells):
         return Label(name, "bool"), [cell.lower() == "true" for cell in cells]
-    if all(map(_INTEGER.fullmatch, cells)):
-        return Label(name, "int"), list(map(int, cells))
-    if (numbers := _decimals(name, rows, cells)) is not None:
-        return Label(name, "float"), numbers
+    if numbers := column_numbers(name, rows):
+        return Label(name, "int" if isinstance(numbers[0], int) else "float"), numbers
     distinct = set(cells) - {""}
     is_short = all(len(cell.split()) <= _MOST_WORDS_IN_A_CLASS for cell in distinct)
     if distinct and (name == "label" or is_short or 2 * len(distinct) <= len(cells)):
         return _classes(name, cells, f"The values of the column {name!r}")
     return Label(name, "text"), [cell.replace("\r\n", "\n") for cell in cells]
-
-
-def _decimals(name: str, rows: list[Row], cells: list[str]) -> list[float] | None:
-    """The cells as numbers with a decimal point or comma, and NaN for gaps, if all are such."""
-    given = [cell for cell in cells if cell.lower() not in _NO_NUMBER]
-    if not given or not all(map(_DECIMAL.fullmatch, given)):
-        return None
-    if all(map(_INTEGER.fullmatch, given)) and max(abs(int(c)) for c in given) > _MOST_EXACT_FLOAT:
-        return None  # As float32, such codes would run together.
-    certain = {mark for c in given for mark in ",." if mark in c and not _THOUSANDS.fullmatch(c)}
-    for row, cell in zip(rows, cells, strict=True):
-        # Spreadsheets separate cells by semicolons where the decimal mark is a comma.
-        marks = certain or {"," if row.separator == ";" else "."}
-        if _THOUSANDS.fullmatch(cell) and marks != {cell[-4]}:
-            raise SourceError(
-                f"{row.where}: {cell!r} in the column {name!r} could be a fraction or thousands. "
-                "Write it without a thousands separator, or with a fourth decimal place."
-            )
-    return [math.nan if c.lower() in _NO_NUMBER else float(c.replace(",", ".")) for c in cells]
 
 
 def _classes(name: str, cells: list[str], owner: str) -> tuple[Label, list[int]]:
