@@ -16,12 +16,12 @@ def summary(folder: Folder) -> str:
     lines.append(f"  {folder.config.description}")
     lines.append(f"  Stored as {folder.schema.audio.precision}, {folder.schema.audio}.")
     for name, split in folder.splits.items():
-        count = f"{split.recordings.records:,} recordings"
+        count = _counted(split.recordings.records, "recording")
         if isinstance(folder.config, WindowConfig):
-            count = f"{split.examples:,} windows from {count}"
+            count = f"{_counted(split.examples, 'window')} from {count}"
         lines.append(
-            f"  {name}: {count}, {len(split.shards)} shards, {size_text(split.shard_bytes)}, "
-            f"fingerprint {split.fingerprint}"
+            f"  {name}: {count}, {_counted(len(split.shards), 'shard')}, "
+            f"{size_text(split.shard_bytes)}, fingerprint {split.fingerprint}"
         )
         dropped = [f"{n:,} {DROP_REASONS.get(key, [key])[0]}" for key, n in split.dropped.items()]
         if isinstance(folder.config, WindowConfig):
@@ -29,6 +29,10 @@ def summary(folder: Folder) -> str:
     lines += (f"  {remark}" for remark in _remarks(folder))
     lines.append(f"  Fingerprint: {manifest.fingerprint}")
     return "\n".join(lines)
+
+
+def _counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _remarks(folder: Folder) -> list[str]:

@@ -4,6 +4,7 @@ Nothing in TFDS is patched: these call into it or subclass it.
 """
 
 import os
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -45,13 +46,16 @@ class StockAudioStandIn(tfds.features.Tensor):
 
 def serialized_records(builder: Any, split: Any, shuffle_files: bool, read_config: Any) -> Any:
     """The records of a split, unparsed, in the very order that the stock reader has."""
-    return reader._read_files(
-        file_instructions=builder.info.splits[split].file_instructions,
-        read_config=read_config,
-        shuffle_files=shuffle_files,
-        disable_shuffling=False,
-        file_format=tfds.core.FileFormat.TFRECORD,
-    )
+    with warnings.catch_warnings():
+        # TFDS always passes `deterministic`, which tf.data frowns on in a sequential read.
+        warnings.filterwarnings("ignore", "The `deterministic` argument has no effect")
+        return reader._read_files(
+            file_instructions=builder.info.splits[split].file_instructions,
+            read_config=read_config,
+            shuffle_files=shuffle_files,
+            disable_shuffling=False,
+            file_format=tfds.core.FileFormat.TFRECORD,
+        )
 
 
 def would_cache(builder: Any, split: Any, shuffle_files: bool, read_config: Any) -> bool:

@@ -33,6 +33,7 @@ SOUNDFILE_SUFFIXES = (
 FFMPEG_SUFFIXES = (".m4a", ".aac", ".wma", ".webm")
 _BLOCK_FRAMES = 1 << 16
 _UNKNOWN_FRAMES = 2**63 - 1
+_ASF_FILE_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
 # A file that is really a playlist must not make ffmpeg open other files, or the network.
 _FFMPEG_INPUT = (
     *("-v", "error", "-protocol_whitelist", "file"),
@@ -168,10 +169,20 @@ def _ffprobe(path: Path) -> Header:
     rate, channels = int(stream.get("sample_rate", 0)), stream.get("channels", 0)
     if not rate or not channels:
         raise BadFile("holds no audio")
+    if found["format"]["format_name"] == "asf":
+        _require_uncut_wma(path)
     seconds = float(stream.get("duration") or found["format"].get("duration") or 0)
     # Only MP4 states the true length, without the encoder's padding.
     is_exact = "mp4" in found["format"]["format_name"] and seconds > 0
     return Header(rate, channels, round(seconds * rate), is_exact, "ffmpeg")
+
+
+def _require_uncut_wma(path: Path) -> None:
+    """ffmpeg reads what is left of a cut file without an error, but the header states its size."""
+    with path.open("rb") as file:
+        properties = file.read(1 << 20).partition(_ASF_FILE_PROPERTIES)[2]
+    if (size := path.stat().st_size) < (promised := int.from_bytes(properties[24:32], "little")):
+        raise BadFile(f"damaged: cut at {size:,} of {promised:,} bytes")
 
 
 def _ffmpeg_blocks(path: Path, header: Header) -> Iterator[Array]:
