@@ -114,7 +114,4 @@ def to_float32(samples: Array) -> Array:
     # TensorFlow takes over an array without copying it only if it is aligned to 64 bytes.
     room = np.empty(samples.size + 16, np.float32)
     scaled = room[-room.__array_interface__["data"][0] % 64 // 4 :][: samples.size]
-    scaled = scaled.reshape(samples.shape)
-    scaled[...] = samples
-    scaled *= _FLOAT_STEP
-    return scaled
+    return np.multiply(samples, _FLOAT_STEP, out=scaled.reshape(samples.shape))
