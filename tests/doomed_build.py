@@ -7,6 +7,7 @@ import itertools
 import json
 import os
 import sys
+import threading
 
 import pandas  # noqa: F401 (Arrow would import it in mid-build)
 
@@ -15,15 +16,19 @@ import nsynth_windowed.store.card
 import nsynth_windowed.write.own_data
 
 arguments, fatal, signal = json.loads(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3])
-changes = itertools.count(1)
+changes, seen, lock = itertools.count(1), set(), threading.Lock()
+# The count must be the same in every run, so bytecode is left out of it, and so is a change that
+# two threads may both make.
+sys.dont_write_bytecode = True
 
 
 def count(event, details):
-    if (
-        event in ("os.rename", "os.remove", "os.mkdir", "os.rmdir", "os.link")
-        and next(changes) == fatal
-    ):
-        os.kill(os.getpid(), signal)
+    if event in ("os.rename", "os.remove", "os.mkdir", "os.rmdir", "os.link"):
+        with lock:
+            is_fatal = (change := (event, str(details[0]))) not in seen and next(changes) == fatal
+            seen.add(change)
+        if is_fatal:
+            os.kill(os.getpid(), signal)
 
 
 print("begun", flush=True)
