@@ -32,8 +32,7 @@ rehearsal: $(VENV)/.ready
 	$(BIN)/python -m benchmarks.rehearsal $(ARGS)
 
 dummy-data: $(VENV)/.ready
-	$(BIN)/python -c "import pathlib, nsynth_windowed.sources.demo as demo; \
-		demo.write_dummy_data(pathlib.Path('dummy_data'))"
+	$(BIN)/python tests/dummy.py
 
 $(VENV)/.ready: setup.cfg setup.py nsynth_windowed.pth
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)

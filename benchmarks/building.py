@@ -31,10 +31,9 @@ CONFIG = "w5120_h2048_test"
 
 def import_everything() -> None:
     """What a build would import on its way."""
-    import pandas  # noqa: F401 (Arrow imports it wherever it is installed)
-
     import nsynth_windowed.store.card
     import nsynth_windowed.write.own_data  # noqa: F401
+    import pandas  # noqa: F401 (Arrow imports it wherever it is installed)
     from nsynth_windowed.tfds_internals import is_known_name
 
     is_known_name("")

@@ -1,12 +1,14 @@
 """NSynth, or your own audio, as exact and shuffled windows. Start with `windows` or `tfds.load`."""
 
 import _nsynth_windowed_hook
-from nsynth_windowed.api import build, windows
-from nsynth_windowed.config import WindowConfig
-from nsynth_windowed.errors import DataError, DiskError, Error, SourceError, UsageError
+from nsynth_windowed.api import build, pull, push, remove, windows
+from nsynth_windowed.config import Config as WindowConfig
+from nsynth_windowed.errors import DataError, DiskError, Error, SourceError, StoreError, UsageError
 from nsynth_windowed.read.augment import Augment
 from nsynth_windowed.read.batches import Batches
-from nsynth_windowed.read.selection import Windows
+from nsynth_windowed.read.windows import Windows
+from nsynth_windowed.schema import Frames
+from nsynth_windowed.sources.pitch import f0_and_loudness
 
 __all__ = [
     "Augment",
@@ -14,11 +16,17 @@ __all__ = [
     "DataError",
     "DiskError",
     "Error",
+    "Frames",
     "SourceError",
+    "StoreError",
     "UsageError",
     "WindowConfig",
     "Windows",
     "build",
+    "f0_and_loudness",
+    "pull",
+    "push",
+    "remove",
     "windows",
 ]
 

@@ -12,31 +12,41 @@ from typing import Any
 
 import click
 
-from nsynth_windowed import api, report
-from nsynth_windowed.config import GRAMMAR
-from nsynth_windowed.errors import DataError, Error
-from nsynth_windowed.opening import require_folder_fingerprint
+from nsynth_windowed import api
+from nsynth_windowed.config import GRAMMAR, parse_name
+from nsynth_windowed.errors import DataError, Error, lines, naming_flags, printable
+from nsynth_windowed.opening import Target, prepared_folder
+from nsynth_windowed.progress import say, size_text
 from nsynth_windowed.schema import PRECISIONS
-from nsynth_windowed.store.dataset import data_root
-from nsynth_windowed.store.files import COPY_AGAIN
+from nsynth_windowed.store.catalog import Catalog, data_root, dataset_names
 from nsynth_windowed.store.folder import Folder
-from nsynth_windowed.store.names import find_prepared, prepared_path
+from nsynth_windowed.store.manifest import repair_advice
 from nsynth_windowed.store.verify import find_faults
+from nsynth_windowed.write import report
 from nsynth_windowed.write.executors import BeamError
 
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with naming_flags():
+                return super().invoke(ctx)
         except BrokenPipeError:
             raise
         except (Error, OSError) as error:
-            raise click.ClickException(str(error)) from None
+            raise click.ClickException(printable(str(error))) from None
 
 
 _data_dir = click.option(
-    "--data-dir", metavar="DIR", help="Default: $TFDS_DATA_DIR, or else ~/tensorflow_datasets."
+    "--data-dir",
+    metavar="DIR|URL",
+    help="Default: $TFDS_DATA_DIR, or else ~/tensorflow_datasets.",
+)
+_fingerprint = click.option(
+    "--fingerprint", metavar="HEX", help="What it must be: the dataset's or a split's."
+)
+_replace = click.option(
+    "--overwrite", is_flag=True, help="Replace other content of the same name and version."
 )
 _manual_dir = click.option(
     "--manual-dir",
@@ -55,31 +65,49 @@ _manual_dir = click.option(
     },
 )
 def main() -> None:
-    """Prepare, inspect and check NSynth or your own audio, cut into windows."""
+    """Prepare, share and check NSynth or your own audio, cut into windows."""
 
 
 @main.command(epilog=f"CONFIG is {GRAMMAR}. For example: w5120_h2048_demo")
 @click.argument("config")
 @_data_dir
-@click.option("--source", metavar="PATH", help="A folder of audio, or NSynth's layout.")
+@click.option("--source", metavar="PATH|NAME", help="A folder, zip or tar of audio, or a dataset.")
 @click.option("--name", help="The name of your own dataset.")
 @click.option("--version", help="Such as 1.1.0, for a changed source. Default: the latest.")
+@click.option(
+    "--map", metavar="MODULE:FUNCTION", help="Changes each recording; or f0_and_loudness."
+)
 @click.option("--rate", type=int, help="Resample the source to this many Hz.")
 @click.option("--channels", type=int, help="Mix the source to this many channels.")
 @click.option("--precision", type=click.Choice(PRECISIONS), help="As stored. Default: int16.")
 @click.option("--splits", metavar="RATIOS", help="Such as 80,10,10 or train=0.9,test=0.1.")
+@click.option(
+    "--split-of", metavar="NAME=SPLIT", multiple=True, help="A folder's or table's split."
+)
+@click.option("--labels", metavar="TABLE", multiple=True, help="Labels are in this; or `folders`.")
+@click.option("--header", metavar="NAME,...", help="The headings of tables that have none.")
+@click.option(
+    "--column",
+    "columns",
+    metavar="NAME=TYPE",
+    multiple=True,
+    help="class, classes (several at once), text, int, float, bool or skip.",
+)
 @click.option("--skip-bad", is_flag=True, help="Leave out damaged files, and record them.")
 @click.option("--overwrite", is_flag=True, help="Build again. Old data stays until new is whole.")
+@click.option("--publish-dir", metavar="DIR|URL", help="Push the result here.")
+@click.option("--work-dir", metavar="DIR", help="Holds the notes while --data-dir is a URL.")
 @_manual_dir
 @click.option("--download-dir", metavar="DIR", help="Default: downloads in the data folder.")
 @click.option("--mirror", metavar="URL", help="Download from here, or $NSYNTH_WINDOWED_MIRROR.")
 @click.option("--num-shards", type=int, help="Per split. Default: a power of two from 64 up.")
 @click.option("--max-shard-size-mb", type=int, help="In MiB.")
-@click.option("--workers", type=int, help="Threads that decode and write. Default: two per core.")
+@click.option("--workers", type=int, help="Threads or processes. Default: all cores.")
 @click.option("--beam-pipeline-options", metavar="K=V,...", help="Run the tasks on Apache Beam.")
 def build(**arguments: Any) -> None:
     """Prepare a config of NSynth, or with --source and --name, of your own audio."""
-    with _quiet_beam() if arguments["beam_pipeline_options"] is not None else nullcontext():
+    is_on_beam = arguments["beam_pipeline_options"] is not None
+    with _quiet_beam() if is_on_beam else nullcontext():
         api.build(**arguments)
 
 
@@ -109,37 +137,101 @@ def _quiet_beam() -> Iterator[None]:
 @click.option("--json", "as_json", is_flag=True, help="Print a list of JSON objects.")
 def info(name: str | None, data_dir: str | None, as_json: bool) -> None:
     """Show what is prepared: everything, or one dataset, config or path."""
-    entries: list[Any] = []
-    for path in find_prepared(name, data_dir):
-        try:
-            folder = Folder(path)
-            folder.require_whole()
-            entries.append(report.as_json(folder) if as_json else report.summary(folder))
-        except DataError as error:
-            entries.append({"path": str(path), "error": str(error)} if as_json else str(error))
+    found = list(_folders(name, data_dir))
     if as_json:
+        entries = [
+            report.as_json(one) if isinstance(one, Folder) else {"path": path, "error": str(one)}
+            for path, one in found
+        ]
         click.echo(json.dumps(entries, indent=2))
-    else:
-        click.echo("\n\n".join(entries) or f"Nothing is prepared in {data_root(data_dir)}.")
+        return
+    parts = [report.summary(one) if isinstance(one, Folder) else str(one) for _, one in found]
+    folders = [one for _, one in found if isinstance(one, Folder)]
+    if len(folders) > 1:
+        parts.append(f"In all: {size_text(report.total_size(folders))}, with linked shards once.")
+    say("\n\n".join(parts) or f"Nothing is prepared in {data_root(data_dir)}.", sys.stdout)
+
+
+def _folders(name: str | None, data_dir: str | None) -> Iterator[tuple[str, Folder | DataError]]:
+    """The path of each folder that `info` is asked about, and the folder or what ails it."""
+    root, parts = data_root(data_dir), parse_name(name) if name else None
+    datasets = (
+        dataset_names(root) if not name else [parts.dataset] if parts and not parts.config else []
+    )
+    catalogs = [Catalog([root], dataset, parts and parts.version) for dataset in datasets]
+    if not (parts and parts.version):
+        catalogs = [one.at_version(version) for one in catalogs for version in one.versions]
+    listed = [(catalog, config) for catalog in catalogs for config in catalog.configs]
+    if name and not listed:
+        folder = prepared_folder(name, data_dir)
+        yield str(folder), _unless_faulty(folder)
+    for catalog, config in listed:
+        path = str(catalog.directory(config))
+        try:
+            yield path, _unless_faulty(Target(catalog, config).prepared())
+        except DataError as error:
+            yield path, error
+
+
+def _unless_faulty(folder: Folder) -> Folder | DataError:
+    faults, _ = folder.quick_faults(folder.manifest.files)
+    return folder.complaint(faults) if faults else folder
 
 
 @main.command()
 @click.argument("name")
 @_data_dir
-@click.option("--fingerprint", metavar="HEX", help="What it must be: the dataset's or a split's.")
+@_fingerprint
 def verify(name: str, data_dir: str | None, fingerprint: str | None) -> None:
-    """Check every byte of a prepared config or path. Exits with 1 if anything is wrong."""
-    folder = Folder(prepared_path(name, data_dir))
+    """Check every byte of a prepared config, path or URL. Exits with 1 if anything is wrong."""
+    folder = prepared_folder(name, data_dir)
     if fingerprint is not None:
-        require_folder_fingerprint(folder, fingerprint, list(folder.splits))
-    if faults := find_faults(folder):
-        lines = "".join(f"\n  {file} is {problem}" for file, problem in faults.items())
-        advice = COPY_AGAIN.partition(". ")[0]
-        raise DataError(f"{folder.path} is damaged:{lines}\n{advice}.")
+        folder.require_fingerprint(fingerprint)
+    faults = find_faults(folder)
+    if faults:
+        problems = lines((f"{file} is {problem}" for file, problem in faults.items()), 20)
+        raise DataError(f"{folder} is damaged:{problems}{repair_advice()}")
     click.echo(
         f"{folder.manifest.full_name} is whole: {len(folder.manifest.files) + 1} files checked. "
         f"Fingerprint: {folder.manifest.fingerprint}"
     )
+
+
+@main.command()
+@click.argument("name")
+@click.argument("to", metavar="URL")
+@_data_dir
+@_replace
+def push(**arguments: Any) -> None:
+    """Copy a prepared config to the data folder at a URL or path, checking every byte."""
+    api.push(**arguments)
+
+
+@main.command()
+@click.argument("name")
+@click.argument("url")
+@_data_dir
+@_fingerprint
+@_replace
+def pull(**arguments: Any) -> None:
+    """Copy a prepared config from the data folder at a URL or path, or repair it from there."""
+    api.pull(**arguments)
+
+
+@main.command()
+@click.argument("name")
+@_data_dir
+@click.option("--yes", is_flag=True, help="Delete even the only copy of some audio, unasked.")
+def remove(name: str, data_dir: str | None, yes: bool) -> None:
+    """Delete a config, a version or a whole dataset."""
+
+    def ask() -> bool:
+        try:
+            return click.confirm("Delete it all the same?")
+        except click.Abort:
+            return False
+
+    api.remove(name, data_dir=data_dir, yes=yes or ask)
 
 
 @main.command()

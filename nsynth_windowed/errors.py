@@ -1,12 +1,28 @@
-"""What can go wrong. Each message names the cause and the next step."""
+"""The package's errors, and the phrases that their messages are made of.
+
+Each message names the cause and the next step, in the words of whoever called: Python's arguments
+or the command's flags.
+"""
 
 import difflib
 import numbers
-from collections.abc import Iterable
+import re
+import shlex
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+
+_CONTROL_CODES = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_REPEATED_FLAGS = {"columns": "column"}
+_MOST_ITEM_CHARACTERS = 200
+# What joins the words of a flag, while a command runs. Worker threads must see it too.
+_flag_joiner: str | None = None
 
 
 class Error(Exception):
-    """Base of this package's errors. The command line prints these without a traceback."""
+    """The base of this package's errors. The command prints these without a traceback."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(printable(message))
 
 
 class UsageError(Error, ValueError):
@@ -25,17 +41,91 @@ class DiskError(Error):
     """Too little room, or a folder that cannot be written."""
 
 
-def listing(items: Iterable[object], most: int = 12) -> str:
-    """The items with commas between them, cut short after `most`."""
-    words = [str(item) for item in items]
-    more = f" and {len(words) - most:,} more" if len(words) > most else ""
-    return ", ".join(words[:most]) + more
+class StoreError(Error):
+    """A bucket or web server that cannot be reached, or that refuses a request."""
+
+
+@contextmanager
+def naming_flags(joiner: str = "-") -> Iterator[None]:
+    """Make messages name a command's flags, and not Python's arguments."""
+    global _flag_joiner
+    before, _flag_joiner = _flag_joiner, joiner
+    try:
+        yield
+    finally:
+        _flag_joiner = before
+
+
+def option(name: str, value: object = None) -> str:
+    """An option as the caller would type it: `--rate 8000` or `rate=8000`."""
+    if _flag_joiner is None:
+        return name if value is None else f"{name}={value!r}"
+    flag = "--" + _REPEATED_FLAGS.get(name, name).replace("_", _flag_joiner)
+    if value is None or value is True:
+        return flag
+    if isinstance(value, Mapping):
+        value = [f"{key}={item}" for key, item in value.items()]
+    values = value if isinstance(value, list) else [value]
+    return " ".join(f"{flag} {shlex.quote(str(one))}" for one in values)
+
+
+def options(**values: object) -> str:
+    """Several options as the caller would type them."""
+    separator = ", " if _flag_joiner is None else " "
+    return separator.join(option(name, value) for name, value in values.items())
+
+
+def command(verb: str, *arguments: object, **values: object) -> str:
+    """A line for the shell, such as `nsynth-windowed build notes --name x`."""
+    with naming_flags():
+        words = [shlex.quote(str(argument)) for argument in arguments]
+        return " ".join(["nsynth-windowed", verb, *words, options(**values)]).strip()
+
+
+def call(verb: str, *arguments: str, **values: object) -> str:
+    """A whole call as the caller would type it, in the shell or in Python."""
+    if _flag_joiner is not None:
+        return command(verb, *arguments, **values)
+    parts = [*map(repr, arguments), options(**values)]
+    return f"nw.{verb}({', '.join(filter(None, parts))})"
+
+
+def printable(text: str) -> str:
+    """The text with control codes spelled out, so that a file's name cannot drive a terminal."""
+    return _CONTROL_CODES.sub(lambda code: ascii(code[0])[1:-1], text)
+
+
+def brief(item: object) -> str:
+    """An item as one line of bounded length."""
+    text = str(item).replace("\n", "\\n")
+    if len(text) > _MOST_ITEM_CHARACTERS:
+        return text[:_MOST_ITEM_CHARACTERS] + "..."
+    return text
+
+
+def listing(items: Iterable[object], most: int = 12, separator: str = ", ") -> str:
+    """The items with separators between them, cut short after `most`."""
+    items = list(items)
+    text = separator.join(map(brief, items[:most]))
+    if len(items) > most:
+        text += f"{separator.lstrip(',')}and {len(items) - most:,} more"
+    return text
+
+
+def lines(items: Iterable[object], most: int = 10) -> str:
+    """The items on indented lines of their own, cut short after `most`."""
+    return "\n  " + listing(items, most, "\n  ") + "\n"
+
+
+def counted(number: int, noun: str) -> str:
+    """A number with its noun: '1 file' or '2,000 files'."""
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def choices(wrong: object, known: Iterable[str]) -> str:
     """A sentence that lists what would work, after the nearest match if there is one."""
     known = list(known)
-    nearest = difflib.get_close_matches(str(wrong).lower(), known, n=1)
+    nearest = difflib.get_close_matches(str(wrong).lower(), known[:5000], n=1)
     guess = f"Did you mean {nearest[0]!r}? " if nearest else ""
     return f"{guess}Choose from: {listing(known, 24)}."
 

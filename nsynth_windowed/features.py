@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow_datasets as tfds
 
-from nsynth_windowed.schema import Array, to_float32, to_int16
-from nsynth_windowed.wav import wav_url
+from nsynth_windowed.schema import Array, to_float32, to_int16, wav_url
 
 
 class Waveform(tfds.features.FeatureConnector):
@@ -43,7 +42,7 @@ class Waveform(tfds.features.FeatureConnector):
         return convert(np.asarray(example_data)).astype(self.stored_dtype).tobytes()
 
     def decode_example(self, tfexample_data: Any) -> Any:
-        return decode_samples(tfexample_data, self.stored_dtype, self._open_shape, as_float=True)
+        return decode_samples(tfexample_data, self.stored_dtype, self._open_shape)
 
     def decode_example_np(self, example_data: bytes) -> Array:
         stored = np.frombuffer(bytearray(example_data), self.stored_dtype)
@@ -53,12 +52,12 @@ class Waveform(tfds.features.FeatureConnector):
         return f'<audio controls src="{wav_url(ex, self.sample_rate)}"></audio>'
 
 
-def decode_samples(data: Any, stored_dtype: str, shape: Sequence[int], *, as_float: bool) -> Any:
-    """A tensor of this shape from the stored bytes of one example or of a batch."""
+def decode_samples(data: Any, stored_dtype: str, shape: Sequence[int]) -> Any:
+    """A float32 tensor of this shape, from the stored bytes of one example or of a batch."""
     import tensorflow as tf
 
     samples = tf.reshape(tf.io.decode_raw(data, stored_dtype), shape)
-    if not as_float or samples.dtype == tf.float32:
+    if samples.dtype == tf.float32:
         return samples
     # One pass where a cast and a product take two. It scales by min_range / -32768, exactly.
     quantized = tf.bitcast(samples, tf.qint16)

@@ -1,95 +1,151 @@
-"""Finds what one split can best be read from: `notes` if they are there, else prepared windows."""
+"""From a name that a user typed to a prepared folder, or to a split that is open for reading."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-from nsynth_windowed.config import Config, WindowConfig
-from nsynth_windowed.errors import DataError
-from nsynth_windowed.plan.windows import Plan
-from nsynth_windowed.sources.official import GANSYNTH_FILE, OfficialFile
-from nsynth_windowed.store.dataset import Dataset
+from nsynth_windowed.config import DATASET, Config, parse_config, parse_name
+from nsynth_windowed.errors import option
+from nsynth_windowed.sources import official
+from nsynth_windowed.sources.official import Supply
+from nsynth_windowed.store.catalog import Catalog, directory_at, folder_at, work_root
+from nsynth_windowed.store.directory import Disk, PathLike
 from nsynth_windowed.store.fingerprint import dataset_fingerprint, is_quoted, require_quoted
-from nsynth_windowed.store.folder import Folder
-from nsynth_windowed.store.gather import Gather
-from nsynth_windowed.store.plans import cache_folders, remembered_plan
-from nsynth_windowed.store.recordings import Recordings
-from nsynth_windowed.write.from_notes import notes_folders, open_recordings
+from nsynth_windowed.store.folder import Folder, choose_split, despite_replacement
+from nsynth_windowed.store.manifest import Manifest
+from nsynth_windowed.store.shards import Shards
+from nsynth_windowed.store.split import Split
+from nsynth_windowed.tfds_bridge.data_dirs import data_roots
+from nsynth_windowed.write.build import provide_notes
 from nsynth_windowed.write.options import Options
-from nsynth_windowed.write.prepare import prepare_notes
+
+Name = PathLike | Config
 
 
-def open_folder(path: Path, split: str) -> Gather:
-    folder = Folder(path)
-    folder.require_whole(folder.manifest.side_files)
-    return Gather.from_shards(folder, split)
+def card_files(manifest: Manifest) -> dict[str, bytes]:
+    """TFDS's files for a folder. TFDS is imported only now, so that reading does not wait for it."""
+    from nsynth_windowed.tfds_bridge import card
 
-
-def require_folder_fingerprint(folder: Folder, quoted: str, splits: list[str]) -> None:
-    found = {split: folder.splits[split].fingerprint for split in splits}
-    require_quoted(quoted, {"all splits": folder.manifest.fingerprint} | found, folder.path)
+    return card.card_files(manifest)
 
 
 @dataclass(frozen=True)
-class Opener:
-    """A config of a dataset, which need not have been built."""
+class Target:
+    """A config of one version of a dataset, which need not have been built."""
 
-    dataset: Dataset
+    catalog: Catalog
     config: Config
-    options: Options
 
-    def _has_notes(self, split: str) -> bool:
-        folders = notes_folders(self.dataset, self.config, split)
-        if len(folders) > 1:
-            return OfficialFile(GANSYNTH_FILE, self.options.places).local() is not None
-        return bool(folders)
+    def prepared(self) -> Folder:
+        """The config's folder, which must be there."""
+        folder = self.catalog.prepared(self.config)
+        if not folder:
+            raise self.catalog.missing(self.config, f"Check {option('data_dir')}, or build it.")
+        return folder
 
-    def _is_there(self, split: str) -> bool:
-        return self._has_notes(split) or any(self.dataset.holders(self.config, split))
 
-    def provide(self, split: str, download: bool, *, need_notes: bool = False) -> None:
-        """See to it that the split can be opened."""
-        if self._has_notes(split) if need_notes else self._is_there(split):
-            return
-        # A folder that is there but damaged is the thing to mention.
-        for config in self.dataset.configs():
-            if config.rule in ("notes", self.config.rule) and config.subset in (
-                self.config.subset,
-                split,
-            ):
-                self.dataset.folder(config)
-        if not download:
-            raise DataError(
-                f"{self.dataset.root} has neither notes nor windows for the {split} split of "
-                f"{self.dataset.title(self.config)}. Check data_dir, or allow download=True."
-            )
-        prepare_notes(self.dataset, self.config, split, self.options)
-        self.recordings(split)  # GANSynth also needs its list of notes.
+def resolve(name: Name, data_dir: PathLike | None) -> Target | Folder:
+    """What `dataset[/config][:version]`, a config, or a prepared folder's path or URL means.
 
-    def recordings(self, split: str) -> Recordings:
-        return open_recordings(self.dataset, self.config, split, self.options.places)
+    Text that could be a name or a path is a path only if there is no such dataset.
+    """
+    roots = data_roots(data_dir)
+    if isinstance(name, Config):
+        return Target(Catalog(roots, DATASET), name)
+    parts = parse_name(name) if isinstance(name, str) else None
+    if parts:
+        catalog = Catalog(roots, parts.dataset, parts.version)
+        if catalog.is_official or not Path(name).is_dir() or catalog.listed:
+            config = parse_config(parts.config) if parts.config else catalog.default_config()
+            return Target(catalog, config)
+    return folder_at(directory_at(name))
 
-    def open(self, split: str) -> Gather:
-        if not self._has_notes(split):
-            self.provide(split, download=False)
-            folder = next(self.dataset.holders(self.config, split))
-            return open_folder(folder.path, split).served_as(self.config)
-        recordings = self.recordings(split)
-        return Gather.from_notes(recordings, self.config, self._plan(recordings, split))
 
-    def _plan(self, recordings: Recordings, split: str) -> Plan:
-        if not isinstance(self.config, WindowConfig):
-            return recordings.whole()
-        for folder in self.dataset.holders(self.config, split):
-            if folder.splits[split].notes_fingerprint == recordings.fingerprint:
-                return folder.index(split)[0]
-        caches = cache_folders(self.dataset.directory)
-        return remembered_plan(recordings, self.config, split, caches)
+def prepared_folder(name: Name, data_dir: PathLike | None) -> Folder:
+    """The folder that a name or path means, which must be there."""
+    found = resolve(name, data_dir)
+    return found.prepared() if isinstance(found, Target) else found
 
-    def require_fingerprint(self, quoted: str, split: str, gather: Gather) -> None:
-        """The split's own fingerprint will do, and so will the dataset's if all splits are here."""
-        found = {split: gather.fingerprint}
-        splits = self.dataset.splits(self.config)
-        if not is_quoted(quoted, gather.fingerprint) and all(map(self._is_there, splits)):
-            each = {s: found.get(s) or self.open(s).fingerprint for s in splits}
+
+def open_named(
+    name: Name,
+    split: str | None,
+    data_dir: PathLike | None,
+    *,
+    download: bool,
+    manual_dir: PathLike | None = None,
+    fingerprint: str | None = None,
+    need_notes: bool = False,
+) -> Split:
+    """A split, from `notes` if they are on this disk and else from prepared windows."""
+
+    def open_now() -> Split:
+        found = resolve(name, data_dir)
+        if isinstance(found, Folder):
+            chosen = choose_split(split, found.splits, found)
+            if fingerprint is not None:
+                found.require_fingerprint(fingerprint, [chosen])
+            found.require_whole(found.manifest.side_files)
+            return Split.of_shards(Shards(found, chosen), chosen)
+        catalog, config = found.catalog, found.config
+        chosen = choose_split(split, catalog.splits(config), catalog.title(config))
+        root = catalog.root if isinstance(catalog.root, Disk) else work_root(None)
+        supply = Supply.at(root.path, manual_dir)
+        opened = _open(found, chosen, supply)
+        if not opened or (need_notes and not opened.notes):
+            _provide(found, chosen, supply, download)
+            found = Target(catalog.at_version(catalog.version), config)
+            opened = _open(found, chosen, supply)
+        assert opened
+        if fingerprint is not None:
+            _require_fingerprint(fingerprint, opened, found, supply)
+        return opened
+
+    return despite_replacement(open_now)
+
+
+def _open(target: Target, split: str, supply: Supply) -> Split | None:
+    catalog, config = target.catalog, target.config
+    notes = None if catalog.root.is_remote else official.open_notes(catalog, config, split, supply)
+    if notes:
+        holders = [] if config.is_notes else catalog.holders(config, split)
+        # The notes can stand in for windows that are damaged.
+        whole = (h for h in holders if not h.faults(h.splits[split].files[:2]))
+        folder = next(whole, None)
+    else:
+        folder = catalog.whole_holder(config, split)
+        if not folder:
+            return None
+        folder.require_whole(folder.manifest.side_files)
+    shards = Shards(folder, split) if folder else None
+    return Split(split, config, notes, shards, partial(_open_again, target, split, supply))
+
+
+def _open_again(target: Target, split: str, supply: Supply) -> Split:
+    opened = _open(target, split, supply)
+    if not opened:
+        raise target.catalog.missing(target.config, "It was there when the windows were opened.")
+    return opened
+
+
+def _provide(target: Target, split: str, supply: Supply, download: bool) -> None:
+    catalog, config = target.catalog, target.config
+    # A folder that is there but damaged is the thing to mention.
+    for other in catalog.configs:
+        if other.rule in ("notes", config.rule) and other.subset in (config.subset, split):
+            catalog.folder(other)
+    if catalog.root.is_remote or not download:
+        advice = f"Nor are its {split} notes. Check {option('data_dir')}, or allow download=True."
+        raise catalog.missing(config, advice)
+    provide_notes(catalog, config, split, Options(supply, card_files))
+
+
+def _require_fingerprint(quoted: str, opened: Split, target: Target, supply: Supply) -> None:
+    """Refuse other data than the quoted. The dataset's fingerprint will do if all splits are here."""
+    found = {opened.name: opened.fingerprint}
+    if not is_quoted(quoted, opened.fingerprint):
+        splits = {s: _open(target, s, supply) for s in target.catalog.splits(target.config)}
+        each = {name: split.fingerprint for name, split in splits.items() if split}
+        if len(each) == len(splits):
             found["all splits"] = dataset_fingerprint(each)
-        require_quoted(quoted, found, self.dataset.title(self.config))
+    require_quoted(quoted, found, target.catalog.title(target.config))

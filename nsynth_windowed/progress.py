@@ -1,19 +1,25 @@
-"""Messages and progress bars, on standard error."""
+"""Messages and progress bars."""
 
 import sys
-from typing import Any
+from typing import Any, TextIO
 
+import humanize
 from tqdm import tqdm
 
+from nsynth_windowed.errors import printable
 
-def say(message: str) -> None:
-    tqdm.write(message, file=sys.stderr)
+
+def say(message: str, stream: TextIO | None = None) -> None:
+    """Print a message that may hold users' text, by default on standard error."""
+    stream = stream or sys.stderr
+    encoding = stream.encoding or "utf-8"
+    tqdm.write(printable(message).encode(encoding, "backslashreplace").decode(encoding), stream)
 
 
 def bar(description: str, total: int | None, unit: str) -> Any:
     """A bar with the time left. Quick work shows none, and a log file gets few updates."""
     return tqdm(
-        desc=description,
+        desc=printable(description),
         total=total,
         unit=unit,
         unit_scale=True,
@@ -26,9 +32,5 @@ def bar(description: str, total: int | None, unit: str) -> Any:
 
 
 def size_text(size: float) -> str:
-    """Bytes in decimal units: 349501546 is '350 MB'."""
-    for unit in ("B", "kB", "MB", "GB", "TB"):
-        if size < 999.5 or unit == "TB":
-            break
-        size /= 1000
-    return f"{size:.1f} {unit}" if size < 99.95 and unit != "B" else f"{size:,.0f} {unit}"
+    """Bytes in decimal units: 349501546 is '349.5 MB'."""
+    return humanize.naturalsize(size)

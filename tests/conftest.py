@@ -17,6 +17,8 @@ NETWORK_LOG = _HOME / "network.log"
 
 for _name in [name for name in os.environ if name.lower().endswith("_proxy")]:
     del os.environ[_name]
+for _name in [name for name in os.environ if name.startswith(("AWS_", "GOOGLE_", "AZURE_"))]:
+    del os.environ[_name]
 os.environ.pop("NSYNTH_WINDOWED_MIRROR", None)
 os.environ.update(
     NSYNTH_WINDOWED_TEST_NETWORK_LOG=str(NETWORK_LOG),
@@ -26,6 +28,13 @@ os.environ.update(
     KERAS_HOME=str(_HOME / "keras"),
     # Native code is out of the guard's sight, so its look-ups of cloud metadata are switched off.
     NO_GCE_CHECK="true",
+    AWS_ACCESS_KEY_ID="test-key-id",
+    AWS_SECRET_ACCESS_KEY="test-secret",
+    AWS_ENDPOINT_URL="http://127.0.0.1:9",
+    AWS_REGION="us-east-1",
+    AWS_EC2_METADATA_DISABLED="true",
+    HF_HUB_OFFLINE="1",
+    HF_HOME=str(_HOME / "huggingface"),
     JAX_PLATFORMS="cpu",
     TF_CPP_MIN_LOG_LEVEL="3",
 )
@@ -88,3 +97,17 @@ def official(tmp_path, monkeypatch):
 
     with FakeNSynth(tmp_path / "official", monkeypatch) as fake:
         yield fake
+
+
+@pytest.fixture(scope="session")
+def s3_server(tmp_path_factory):
+    from servers import S3
+
+    with S3(tmp_path_factory.mktemp("s3")) as server:
+        yield server
+
+
+@pytest.fixture
+def s3(s3_server, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", s3_server.endpoint)
+    return s3_server

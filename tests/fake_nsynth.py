@@ -25,6 +25,12 @@ class _Handler(BaseHTTPRequestHandler):
         fault = faults.pop(0) if faults else ""
         if fault.isdigit():
             return self.send_error(int(fault))
+        if fault == "wait 2 s":
+            self.send_response(429)
+            self.send_header("Retry-After", "2")
+            return self.end_headers()
+        if fault == "slow":
+            time.sleep(4.2)
         if fault == "silent":
             return time.sleep(3)
         content = (fake.folder / name).read_bytes()

@@ -50,7 +50,40 @@ def loadable(data_dir):
 
 
 def debris(data_dir):
-    return [p for p in data_dir.rglob(".*") if p.name not in (".config", ".plans")]
+    """What a build has left lying about."""
+    hidden = (path for path in data_dir.rglob(".*") if path.parent.name != ".cache")
+    return [path for path in hidden if path.name not in (".config", ".cache")]
+
+
+def contents(folder):
+    """Every file below a folder but what is cached, by relative path."""
+    files = (path for path in folder.rglob("*") if path.is_file() and ".cache" not in path.parts)
+    return {path.relative_to(folder): path.read_bytes() for path in files}
+
+
+def overwrite(path, content):
+    """Change a prepared file in place, as a faulty disk or copy would."""
+    path.chmod(0o644)
+    path.write_bytes(content)
+
+
+def flip(path):
+    content = bytearray(path.read_bytes())
+    content[len(content) // 2] ^= 1
+    overwrite(path, content)
+
+
+def stock_builder(folder):
+    """TFDS's own builder for one of our folders, with no code of ours but the connector."""
+    from tensorflow_datasets.core import read_only_builder
+
+    return read_only_builder.ReadOnlyBuilder(folder)
+
+
+def as_user(*command, **options):
+    """Run a command with file permissions in force, also under root."""
+    limits = ["setpriv", "--bounding-set", "-dac_override,-dac_read_search,-fowner"]
+    return run(*(limits if os.geteuid() == 0 else []), *command, **options)
 
 
 def flatten(example, prefix=""):

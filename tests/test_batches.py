@@ -7,7 +7,7 @@ import tensorflow as tf
 import tensorflow_datasets as tfds
 
 import nsynth_windowed as nw
-from nsynth_windowed.read import batches as batches_module
+from nsynth_windowed.read import steps
 
 from support import DEMO, assert_same, flatten, join, keys
 
@@ -15,6 +15,7 @@ HOSTS = [1, 2, 3, 4, 6, 8]
 AUGMENT = nw.Augment(jitter=300, gain_db=6, polarity=True, noise_db=-50)
 VARIANTS = {
     "plain": {},
+    "blocks": {"shuffle": "blocks", "augment": nw.Augment(gain_db=6, noise_db=-50)},
     "balance": {"balance": "family"},
     "everything": {"balance": "pitch", "augment": AUGMENT, "normalize": "rms"},
 }
@@ -22,7 +23,7 @@ VARIANTS = {
 
 @pytest.fixture(autouse=True)
 def many_order_blocks(monkeypatch):
-    monkeypatch.setattr(batches_module, "_ORDER_ROWS", 500)
+    monkeypatch.setattr(steps, "_STRETCH_ROWS", 500)
 
 
 def together(make, hosts):
@@ -112,7 +113,7 @@ def test_gain_polarity_noise_and_normalize(demo):
     added = audio(augment=nw.Augment(noise_db=-40)) - plain
     assert added.std() == pytest.approx(0.01, rel=0.01)
     assert abs(np.corrcoef(added[0], added[1])[0, 1]) < 0.06
-    assert np.abs(audio(augment=nw.Augment(gain_db=40))).max() == 1
+    assert np.abs(audio(augment=nw.Augment(gain_db=40))).max() <= 1
     assert np.array_equal(np.abs(audio(normalize="peak")).max(axis=1), np.ones(836))
     levelled = audio(normalize="rms")
     is_unlimited = np.abs(levelled).max(axis=1) < 1

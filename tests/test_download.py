@@ -1,16 +1,18 @@
 """The real download code, against a server on loopback."""
 
 import shutil
+import socket
 import threading
+import time
 
 import pytest
-import requests
+import tensorflow_datasets as tfds
 
 import nsynth_windowed as nw
 from nsynth_windowed.sources import download
 from nsynth_windowed.write import space
 
-from support import ROOT, debris, fingerprint, loadable
+from support import ROOT, debris, dummy_files, fingerprint, loadable, noise, wav, write_files
 
 ARCHIVE = "nsynth-test.jsonwav.tar.gz"
 
@@ -43,7 +45,7 @@ def test_the_size_and_what_is_prepared_come_before_a_download(official, data, ca
     size = (official.folder / ARCHIVE).stat().st_size
     said = capsys.readouterr().err
     assert f"Downloading {size / 1000:.1f} kB" in said
-    assert "Already prepared, with no download: notes_valid." in said
+    assert "nsynth_windowed/notes_valid" in said
 
 
 @pytest.mark.parametrize("streamed", [False, True])
@@ -106,12 +108,12 @@ def test_a_stream_is_committed_only_if_its_checksum_matches(official, data, tigh
     repacked(official.folder / ARCHIVE)
     with pytest.raises(nw.SourceError, match="SHA-256"):
         nw.build("notes_test", data_dir=data)
-    assert not [path for path in data.rglob("*") if path.is_file()]
+    assert not data.exists()
 
 
 def test_a_wrong_manual_archive_is_refused_and_left_alone(official, data):
     repacked(official.folder / ARCHIVE)
-    with pytest.raises(nw.SourceError, match=f"{ARCHIVE} has the SHA-256.*--source"):
+    with pytest.raises(nw.SourceError, match=f"{ARCHIVE} has the SHA-256.*source="):
         nw.build("notes_test", data_dir=data, manual_dir=official.folder)
     assert (official.folder / ARCHIVE).exists()
     assert not loadable(data)
@@ -138,22 +140,55 @@ def test_with_no_network_it_names_the_demo_and_the_manual_folder(official, data)
     official.stop()
     with pytest.raises(nw.SourceError, match=f"{data}/downloads/manual.*w5120_h2048_demo"):
         nw.build("w5120_h2048", data_dir=data)
-    assert not [path for path in data.rglob("*") if path.is_file()]
+    assert not data.exists()
 
 
-def test_a_network_that_never_answers_is_given_up_after_one_try_each(official, data, monkeypatch):
-    assert download.FIRST_CONTACT_SECONDS < 10
+def test_a_name_look_up_that_hangs_is_given_up_after_one_try_each(official, data, monkeypatch):
     asked, release = [], threading.Event()
-    monkeypatch.setattr(download, "FIRST_CONTACT_SECONDS", 0.2)
-    monkeypatch.setattr(requests, "get", lambda url, **_: (asked.append(url), release.wait(60)))
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *name: (asked.append(name), release.wait(60)))
+    began = time.monotonic()
     with pytest.raises(nw.SourceError, match="no answer in time"):
         nw.build("notes_test", data_dir=data)
     release.set()
+    assert time.monotonic() - began < 20, "It waited for the look-up."
     assert len(asked) == 2
+
+
+def test_a_server_that_takes_four_seconds_to_answer_is_used(official, expected, data, monkeypatch):
+    monkeypatch.setattr(download, "STALL_SECONDS", 30)
+    official.faults = {"main": ["slow"]}
+    assert fingerprint(nw.build("notes_test", data_dir=data)) == expected
+    assert len(official.requests) == 1
+
+
+def test_retry_after_is_obeyed(official, expected, data):
+    official.faults = {"mirror": ["wait 2 s"]}
+    began = time.monotonic()
+    folder = nw.build("notes_test", data_dir=data, mirror=f"{official.url}/mirror")
+    assert time.monotonic() - began > 2
+    assert fingerprint(folder) == expected
+
+
+def test_the_manual_folder_comes_before_an_earlier_download(official, data, tmp_path):
+    shutil.rmtree(nw.build("notes_test", data_dir=data))
+    note, samples = "nsynth-test/audio/guitar_synthetic_002-045-100.wav", noise(0, 64000)
+    manual = write_files(tmp_path / "manual", dummy_files() | {note: wav(samples)})
+    folder = nw.build("notes_pcm_test", data_dir=data, manual_dir=manual)
+    assert (nw.windows(folder)[0]["audio"] == samples).all()
+
+
+def test_a_refusal_names_the_smaller_subset_and_what_is_prepared(official, data, monkeypatch):
+    nw.build("w5120_h2048_test", data_dir=data)
+    monkeypatch.setattr(space, "free_bytes", lambda path: 1000)
+    named = r"prepared.*nsynth_windowed/w5120_h2048_test.*subset.*w5120_h2048_valid"
+    with pytest.raises(nw.DiskError, match=named):
+        tfds.load("nsynth_windowed", split="test", data_dir=data)
 
 
 def test_too_little_disk_is_refused_before_any_download(data, monkeypatch):
     monkeypatch.setattr(space, "free_bytes", lambda path: 60 * 10**9)
-    with pytest.raises(nw.DiskError, match=r"about 11\d GB.*60.0 GB are free.*_test.*nw.windows"):
+    with pytest.raises(
+        nw.DiskError, match=r"about 11\d.\d GB.*60.0 GB are free.*_test.*nw.windows"
+    ):
         nw.build("w5120_h2048", data_dir=data)
-    assert not [path for path in data.rglob("*") if path.is_file()]
+    assert not data.exists()

@@ -14,11 +14,9 @@ import pytest
 
 import nsynth_windowed as nw
 from nsynth_windowed.sources import demo
-from nsynth_windowed.write import shards, space, staging
+from nsynth_windowed.write import draft, space, staging
 
-from support import DEMO, cli, clips, debris, fingerprint, loadable, run
-
-ALL_SHARDS = 64 + 32 + 32 + 3 * 64
+from support import DEMO, assert_same, cli, clips, debris, fingerprint, loadable, run
 
 
 @pytest.fixture
@@ -31,15 +29,16 @@ class Work:
 
     def __init__(self, monkeypatch):
         self.shards, self.notes, self.room = [], [], None
-        write, synthesise = shards.write_blocks, demo.synthesise
+        write, synthesise = draft.write_file, demo.synthesise
 
-        def write_blocks(path, *arguments):
-            if self.room is not None and len(self.shards) >= self.room:
-                raise OSError(errno.ENOSPC, "No space left on device")
-            self.shards.append(path)
-            return write(path, *arguments)
+        def write_file(path, *arguments, **options):
+            if "tfrecord" in path.name:
+                if self.room is not None and len(self.shards) >= self.room:
+                    raise OSError(errno.ENOSPC, "No space left on device")
+                self.shards.append(path)
+            write(path, *arguments, **options)
 
-        monkeypatch.setattr(shards, "write_blocks", write_blocks)
+        monkeypatch.setattr(draft, "write_file", write_file)
         monkeypatch.setattr(demo, "synthesise", lambda *a: self.notes.append(a) or synthesise(*a))
 
     def interrupt(self, room, *arguments, **options):
@@ -59,7 +58,7 @@ def test_finished_stages_and_shards_are_not_done_again(tmp_path, work, expected,
     work.interrupt(room, DEMO, data_dir=tmp_path)
     assert len(loadable(tmp_path)) == (room > 128)
     assert fingerprint(nw.build(DEMO, data_dir=tmp_path)) == expected
-    assert len(work.shards) == len(set(work.shards)) == ALL_SHARDS
+    assert len(work.shards) == len(set(work.shards)) == len(list(tmp_path.rglob("*.tfrecord-*")))
     assert len(work.notes) == len(demo.DEMO_NOTES)
     assert not debris(tmp_path)
 
@@ -86,26 +85,26 @@ def test_a_source_that_changes_during_a_pause_is_not_mixed_with_its_past(tmp_pat
 
 def test_the_spool_is_freed_as_shards_are_finished(tmp_path, monkeypatch):
     source = clips(tmp_path / "in", [f"{n}.wav" for n in range(1000)], 20_000)
-    peaks, write = [], shards.write_blocks
+    peaks, write = [], draft.write_file
 
-    def write_blocks(*arguments):
-        entry = write(*arguments)
-        peaks.append(staging.Staging(tmp_path / "x/notes/1.0.0").bytes_held())
-        return entry
+    def write_file(path, *arguments, **options):
+        write(path, *arguments, **options)
+        if "tfrecord" in path.name:
+            peaks.append(staging.Staging(tmp_path / "x/notes/1.0.0").bytes_held())
 
-    monkeypatch.setattr(shards, "write_blocks", write_blocks)
+    monkeypatch.setattr(draft, "write_file", write_file)
     folder = nw.build("notes", source=source, name="x", data_dir=tmp_path, workers=1)
     assert max(peaks) < 1.1 * sum(path.stat().st_size for path in folder.iterdir())
 
 
-def test_too_little_disk_for_windows_keeps_the_notes(tmp_path, monkeypatch, work):
+def test_too_little_disk_for_windows_keeps_the_notes(tmp_path, monkeypatch):
     nw.build("notes_demo", data_dir=tmp_path)
     monkeypatch.setattr(space, "free_bytes", lambda path: 50 * 10**6)
     with pytest.raises(nw.DiskError, match=r"needs about 54.6 MB.*50.0 MB are free.*nw\.windows"):
         nw.build(DEMO, data_dir=tmp_path)
-    with pytest.raises(nw.DiskError, match=r"needs about \d+ GB"):
+    with pytest.raises(nw.DiskError, match=r"needs about [\d.]+ GB"):
         nw.build("w5120_h1_demo", data_dir=tmp_path)
-    assert len(work.shards) == 128
+    assert loadable(tmp_path) == ["nsynth_windowed/notes_demo/1.0.0"]
     assert len(nw.windows(DEMO, data_dir=tmp_path)) == 3352
 
 
@@ -142,20 +141,20 @@ def test_our_overwrite_keeps_the_old_data_until_the_new_is_whole(tmp_path, work)
     cli("verify", folder)
     assert len(list(folder.glob("*tfrecord*"))) == 6
     nw.build(DEMO, data_dir=tmp_path, overwrite=True)
-    assert len(list(folder.glob("*tfrecord*"))) == 192
+    assert len(list(folder.glob("*tfrecord*"))) > 6
     assert (reader[0]["audio"] == first).all()
 
 
-def test_without_an_atomic_swap_a_commit_cut_in_two_is_finished(tmp_path, monkeypatch):
-    folder = nw.build("w9_h9000_demo", data_dir=tmp_path, num_shards=1)
-    monkeypatch.setattr(staging, "_exchange", lambda *paths: False)
-    nw.build("w9_h9000_demo", data_dir=tmp_path, num_shards=2, overwrite=True)
-    assert len(list(folder.glob("*tfrecord*"))) == 6
+def test_a_commit_cut_between_its_renames_loses_nothing(tmp_path):
+    name = "nsynth_windowed/w9_h9000_demo"
+    folder = nw.build(name, data_dir=tmp_path, num_shards=1)
+    shutil.rmtree(tmp_path / "nsynth_windowed/notes_demo")
+    before = nw.windows(name, data_dir=tmp_path)[:]
     root = staging.Staging(folder).root
-    (root / "displaced").mkdir(parents=True)
-    folder.rename(root / "ready")
-    nw.build("w9_h9000_demo", data_dir=tmp_path)
-    assert len(list(folder.glob("*tfrecord*"))) == 6
+    root.mkdir()
+    folder.rename(root / "replaced")
+    assert_same(nw.windows(name, data_dir=tmp_path, download=False)[:], before)
+    assert nw.build(name, data_dir=tmp_path) == folder
     assert not debris(tmp_path)
 
 

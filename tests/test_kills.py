@@ -14,6 +14,7 @@ import pytest
 
 import nsynth_windowed as nw
 from nsynth_windowed.sources import demo
+from nsynth_windowed.store.directory import Disk
 from nsynth_windowed.store.folder import Folder
 from nsynth_windowed.store.verify import find_faults
 
@@ -40,8 +41,14 @@ def start(arguments, data_dir, fatal=0, number=signal.SIGKILL):
 
 def state(data_dir):
     """The fingerprint of everything that could load, all of which must be whole."""
-    assert not any(find_faults(Folder(data_dir / name)) for name in loadable(data_dir))
+    assert not any(find_faults(Folder(Disk(data_dir / name))) for name in loadable(data_dir))
     return {name: fingerprint(data_dir / name) for name in loadable(data_dir)}
+
+
+def served(data_dir):
+    """What readers get under each name, which must be all old or all new."""
+    names = ("mine/notes", "mine/w5120_h2048", "mine/w999_h9999")
+    return [nw.windows(name, data_dir=data_dir, download=False).fingerprint for name in names]
 
 
 @pytest.fixture(scope="module")
@@ -73,22 +80,28 @@ def scenarios(tmp_path_factory):
 def test_a_killed_build_leaves_nothing_partial_and_a_rerun_finishes(scenarios, tmp_path, seed):
     rng, (turn, scenario) = random.Random(seed), divmod(seed, len(SCENARIOS))
     arguments, before, expected, changes, seconds = scenarios[SCENARIOS[scenario]]
-    data = shutil.copytree(before, tmp_path / "data")
     number = signal.SIGINT if turn % 5 == 2 else signal.SIGKILL
-    if turn % 3 == 0:
-        process = start(arguments, data)
-        time.sleep(rng.uniform(0, 0.6 * seconds))
-        process.send_signal(number)
-    else:
-        # The count falls in the instants around a commit, which a timer would hardly ever hit.
-        fatal = changes - 2 - int(changes * rng.random() ** (1 + 4 * (turn % 3 == 1)) * 0.98)
-        process = start(arguments, data, fatal, number)
-    process.communicate()
-    assert process.returncode or turn % 3 == 0
+    delay = rng.uniform(0, 0.6 * seconds)
+    # The count falls in the instants around a commit, which a timer would hardly ever hit.
+    fatal = changes - 2 - int(changes * rng.random() ** (1 + 4 * (turn % 3 == 1)) * 0.98)
+    # A run that ends before its kill shows nothing, so it is tried again with an earlier one.
+    for attempt in range(8):
+        data = shutil.copytree(before, tmp_path / str(attempt))
+        if turn % 3 == 0:
+            process = start(arguments, data)
+            time.sleep(delay / 2**attempt)
+            process.send_signal(number)
+        else:
+            process = start(arguments, data, fatal - 5 * attempt, number)
+        process.communicate()
+        if process.returncode:
+            break
+    assert process.returncode == -number
 
     left = state(data)
     if "overwrite" in arguments:
-        assert left in (state(before), expected)
+        assert left.items() <= state(before).items() | expected.items()
+        assert served(data) in (served(before), served(before.with_name("overwrite after")))
     else:
         assert left.items() <= expected.items()
     nw.build(**arguments, data_dir=data)

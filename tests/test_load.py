@@ -8,9 +8,8 @@ import tensorflow as tf
 import tensorflow_datasets as tfds
 
 import nsynth_windowed as nw
-from nsynth_windowed import fast_load
 
-from support import DEMO, assert_same, flatten, join, keys, load_all
+from support import DEMO, assert_same, flatten, join, keys, load_all, stock_builder
 
 Config = tfds.ReadConfig
 
@@ -22,50 +21,51 @@ def as_batches(dataset, batch_size):
 
 
 def both(demo_dir, name, **options):
-    folder = nw.build(name, data_dir=demo_dir)
-    stock = tfds.builder_from_directory(folder).as_dataset(**options)
+    stock = stock_builder(nw.build(name, data_dir=demo_dir)).as_dataset(**options)
     return tfds.load(name, data_dir=demo_dir, **options), stock
 
 
-@pytest.fixture
-def fast_calls(monkeypatch):
-    calls, real = [], fast_load.fast_dataset
-    monkeypatch.setattr(fast_load, "fast_dataset", lambda *a, **k: calls.append(a) or real(*a, **k))
-    return calls
-
-
-FAST = [
+CASES = [
     {},
     {"batch_size": 100},
     {"batch_size": 1, "split": "test[:5]"},
-    {"split": "train[7:50%]+test[-3:]+valid[1shard]"},
+    {"split": "train[:50%]+train[2000:2100]+test[-3:]+valid[1shard]"},
     {"split": "all", "batch_size": 999},
     {"split": tfds.even_splits("train", 3)[1]},
     {"split": tfds.split_for_jax_process("valid", process_index=2, process_count=5)},
     {"as_supervised": True},
     {"as_supervised": True, "batch_size": 64},
-    {"shuffle_files": True, "read_config": Config(shuffle_seed=3), "batch_size": 50},
-    {"shuffle_files": True, "read_config": Config(shuffle_seed=3), "split": "train[5:1500]"},
     {
         "shuffle_files": True,
-        "read_config": Config(shuffle_seed=1, shuffle_reshuffle_each_iteration=False),
+        "read_config": Config(shuffle_seed=3, interleave_cycle_length=16),
+        "batch_size": 50,
+    },
+    {
+        "shuffle_files": True,
+        "read_config": Config(shuffle_seed=3, interleave_block_length=5),
+        "split": "train[5:1500]",
+    },
+    {
+        "shuffle_files": True,
+        "read_config": Config(
+            shuffle_seed=1, shuffle_reshuffle_each_iteration=False, interleave_cycle_length=4
+        ),
     },
     {"read_config": Config(interleave_cycle_length=3, interleave_block_length=2)},
     {"read_config": Config(experimental_interleave_sort_fn=lambda files: files[::-1])},
     {"read_config": Config(try_autocache=False, skip_prefetch=True, assert_cardinality=False)},
-]
-STOCK = [
     {"batch_size": -1},
-    {"read_config": Config(add_tfds_id=True)},
+    {"read_config": Config(add_tfds_id=True), "split": "valid[20:]+test"},
+    {"decoders": {"audio": tfds.decode.make_decoder()(lambda x, f: f.decode_example(x)[:3])()}},
+    {"decoders": {"qualities": {"dark": tfds.decode.SkipDecoding()}}, "batch_size": 7},
     {"decoders": {"audio": tfds.decode.SkipDecoding()}},
     {"decoders": tfds.decode.PartialDecoding({"pitch": True, "audio": True}), "batch_size": 9},
 ]
 
 
-@pytest.mark.parametrize("options", FAST + STOCK, ids=lambda options: "-".join(options))
-def test_same_as_the_stock_reader(demo_dir, options, fast_calls):
+@pytest.mark.parametrize("options", CASES, ids=lambda options: "-".join(options))
+def test_same_as_the_stock_reader(demo_dir, options):
     ours, stock = both(demo_dir, DEMO, **{"split": "valid"} | options)
-    assert len(fast_calls) == (options in FAST)
     size = options.get("batch_size")
     if size != -1:
         assert ours.element_spec == stock.element_spec
@@ -76,9 +76,8 @@ def test_same_as_the_stock_reader(demo_dir, options, fast_calls):
 
 
 @pytest.mark.parametrize("config", ["w999_h5000_pad_pcm_demo", "notes_demo", "notes_pcm_demo"])
-def test_unlisted_configs_are_fast_and_the_same(demo_dir, config, fast_calls):
+def test_unlisted_configs_are_the_same(demo_dir, config):
     ours, stock = both(demo_dir, f"nsynth_windowed/{config}", split="test", batch_size=10)
-    assert fast_calls
     assert ours.element_spec == stock.element_spec
     assert_same(join(tfds.as_numpy(ours)), join(tfds.as_numpy(stock)))
 
@@ -174,13 +173,12 @@ def test_batch_mates_change_each_epoch(demo_dir, seed, name, split, size):
     assert np.mean([len(first & pairs()) / len(first) for _ in range(4)]) < 0.5
 
 
-def test_config_objects_and_pinned_versions(demo_dir, fast_calls):
+def test_config_objects_and_pinned_versions(demo_dir):
     for config in (nw.WindowConfig(subset="demo"), "w5120_h2048_demo:1.0.0", "demo_h2048_w5120"):
         dataset = tfds.load(
             "nsynth_windowed", split="test", data_dir=demo_dir, builder_kwargs={"config": config}
         )
         assert len(dataset) == 842
-    assert len(fast_calls) == 3
     with pytest.raises(AssertionError, match=r"cannot be loaded at version 2\.0\.0"):
         tfds.builder("nsynth_windowed", config="w5120_h2048_demo:2.0.0", data_dir=demo_dir)
 

@@ -59,6 +59,8 @@ def test_columns_become_features_that_select_balance_and_hold_out(build, tmp_pat
         pytest.param(CLEAN.replace("sub/b é", ".\\Sub\\B e\u0301"), id="other spelling of a path"),
         pytest.param(HEADER + "".join(ROWS[::-1] + ROWS[:1]), id="other order and a repeat"),
         pytest.param(f",{HEADER}" + "".join(f"{n},{r}" for n, r in enumerate(ROWS)), id="pandas"),
+        pytest.param(CLEAN.replace("file_name", "Recording"), id="another heading"),
+        pytest.param(CLEAN.replace(".wav", "").replace("sub/", ""), id="stems"),
         pytest.param(CLEAN.replace("2020,,", "2020,N/A,"), id="N/A"),
         pytest.param(CLEAN.replace("1999", "1 999").replace("-5", "\u22125"), id="typeset numbers"),
         pytest.param(CLEAN.replace("90", "\uff19\uff10"), id="full-width digits"),
@@ -73,17 +75,15 @@ def test_saved_another_way_it_is_the_same(build, table):
 @pytest.mark.parametrize(
     ("table", "message"),
     [
-        (CLEAN.replace("year", "Start"), "column 'start', which is the name of one of our own"),
-        (CLEAN.replace("year", "audio"), "my_audio"),
         (CLEAN.replace("year", "Genre"), "two columns called 'genre'"),
-        (CLEAN.replace("file_name", "path"), "no column file_name"),
+        ("".join(ROWS), "no header. Add a first line.*'file_name,column2,"),
         (CLEAN.encode("cp1252"), "CSV UTF-8"),
         (CLEAN.encode("utf-16"), "CSV UTF-8"),
         (CLEAN.replace("c.wav,rock", "c.wav,Rock"), "both 'Rock' and 'rock'"),
         (CLEAN.replace("1999", '"1,999"'), "line 2: '1,999'.*fraction or thousands"),
         (GERMAN.replace("1999", "1.999"), "line 2: '1.999'.*fraction or thousands"),
-        (CLEAN.replace("1999", "#DIV/0!"), "line 2: '#DIV/0!' is no number.*'year'"),
-        (CLEAN.replace("2020", "ca. 2020"), "line 4: 'ca. 2020' is no number"),
+        (CLEAN.replace("1999", "#DIV/0!"), "line 2: '#DIV/0!' in the column 'year' is no number"),
+        (CLEAN.replace("2020", "ca. 2020"), "line 4: 'ca. 2020' .* is no number"),
         (GERMAN.replace("120,5", "1,234,567").replace(";90", ";1,234"), "line 3.*or thousands"),
         (CLEAN.replace("Ünïcode", "a, b"), "line 3.*under no heading"),
         (CLEAN.replace('in it"', "in it"), "quotes"),
@@ -118,8 +118,8 @@ def test_a_label_column_may_have_mostly_numbers_for_names(build):
 
 
 def test_skip_bad_records_files_and_rows_without_a_partner(build):
-    folder = build(HEADER + ROWS[0] + ROWS[1].replace("sub/", ""), skip_bad=True)
-    assert manifest(folder)["source"]["skipped"].keys() == {"b é.wav", "sub/b é.wav", "c.wav"}
+    folder = build(HEADER + ROWS[0] + ROWS[1].replace("sub/", "else/"), skip_bad=True)
+    assert manifest(folder)["source"]["skipped"].keys() == {"else/b é.wav", "sub/b é.wav", "c.wav"}
 
 
 def test_a_table_in_each_split_folder(build, tmp_path):

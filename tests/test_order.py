@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from nsynth_windowed.plan import order, steps
+from nsynth_windowed.plan import order
 
 import oracle
 
@@ -16,8 +16,8 @@ def test_combine_is_splitmix64():
 
 def test_golden_values():
     assert order.id_keys(["bass_synthetic_033-022-050"]).tolist() == [0x9DC559B8776EFC9]
-    assert steps.shuffled(np.arange(10), 10, 10, seed=0).tolist() == [8, 6, 0, 4, 1, 5, 2, 7, 9, 3]
-    assert steps.balanced(np.arange(9), np.array([1, 2, 30]), seed=0).tolist() == [
+    assert order.Uniform(10, 10, 0)(np.arange(10)).tolist() == [8, 6, 0, 4, 1, 5, 2, 7, 9, 3]
+    assert order.Balanced(np.array([1, 2, 30]), 0)(np.arange(9)).tolist() == [
         0,
         21,
         1,
@@ -35,7 +35,7 @@ def test_the_batch_order_is_as_documented(size):
     positions = [0, size - 1, size, 5 * size + size // 2]
     seed = oracle.key("epoch", 7)
     expected = [oracle.permute(p % size, size, oracle.combine(seed, p // size)) for p in positions]
-    assert steps.shuffled(np.array(positions), size, size, seed=7).tolist() == expected
+    assert order.Uniform(size, size, 7)(np.array(positions)).tolist() == expected
 
 
 @pytest.mark.parametrize("size", [*range(1, 70), 4095, 4096, 4097, 100_003])
@@ -45,7 +45,7 @@ def test_a_permutation_has_each_index_once(size):
 
 
 def test_all_orders_of_a_few_windows_are_equally_likely():
-    epochs = steps.shuffled(np.arange(4 * 12000), 4, 4, seed=1).reshape(-1, 4)
+    epochs = order.Uniform(4, 4, 1)(np.arange(4 * 12000)).reshape(-1, 4)
     _, counts = np.unique(epochs, axis=0, return_counts=True)
     assert len(counts) == 24
     assert stats.chisquare(counts).pvalue > 0.001
@@ -54,7 +54,7 @@ def test_all_orders_of_a_few_windows_are_equally_likely():
 def test_neighbouring_seeds_and_epochs_are_unrelated():
     size = 20_000
     orders = np.concatenate(
-        [steps.shuffled(np.arange(3 * size), size, size, seed).reshape(3, -1) for seed in range(3)]
+        [order.Uniform(size, size, seed)(np.arange(3 * size)).reshape(3, -1) for seed in range(3)]
     )
     correlations = np.corrcoef([np.arange(size), *orders])[np.triu_indices(10, 1)]
     assert np.abs(correlations).max() < 4 / np.sqrt(size)

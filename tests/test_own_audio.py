@@ -9,13 +9,15 @@ import pytest
 import tensorflow_datasets as tfds
 
 import nsynth_windowed as nw
-from nsynth_windowed.sources import audio_folder
+from nsynth_windowed.sources import collection
 
 import oracle
 from support import (
+    ROOT,
     assert_same,
     cli,
     clips,
+    contents,
     debris,
     fingerprint,
     load_all,
@@ -48,9 +50,9 @@ def build(source, data):
 
 @pytest.fixture
 def decodes(monkeypatch):
-    names, real = [], audio_folder.Decoder
+    names, real = [], collection.decode
     monkeypatch.setattr(
-        audio_folder, "Decoder", lambda path, *a: names.append(path.name) or real(path, *a)
+        collection, "decode", lambda path, *a: names.append(path.name) or real(path, *a)
     )
     return names
 
@@ -99,9 +101,9 @@ def test_a_mixed_folder_lists_what_was_found(source, build):
     stereo = wav(noise(0, 600, 2), 44100)
     write_files(clips(source, ["a.wav"]), {"b.wav": stereo, "c.wav": stereo})
     found = "2 with 44100 Hz, 2 channels; 1 with 16000 Hz, 1 channel"
-    with pytest.raises(nw.UsageError, match=f"{found}.*--rate 44100 --channels 2"):
+    with pytest.raises(nw.UsageError, match=f"{found}.*rate=44100, channels=2"):
         build()
-    with pytest.raises(nw.UsageError, match="--rate 8000 --channels 2"):
+    with pytest.raises(nw.UsageError, match="rate=8000, channels=2"):
         build(rate=8000)
 
 
@@ -129,11 +131,11 @@ def test_split_folders_and_identical_audio(source, build, capsys):
     assert ids(folder, "valid") == ["validation/cat/b.wav"]
     assert [nw.windows(folder, s)[0]["label"] for s in ("train", "valid", "test")] == [1, 0, -1]
     assert (
-        "two splits, 1 times: Train/dog/a.wav (train) = test/copy.wav (test)"
+        "two splits, 1 time: Train/dog/a.wav (train) = test/copy.wav (test)"
         in capsys.readouterr().out
     )
     assert ids(build("w200_h200_test"), "test") == ["test/c.wav", "test/copy.wav"]
-    with pytest.raises(nw.UsageError, match="Drop --splits"):
+    with pytest.raises(nw.UsageError, match="Drop splits"):
         build(name="other", splits="8,1,1")
     clips(source, ["stray.wav"])
     with pytest.raises(nw.SourceError, match=r"outside them: stray\.wav"):
@@ -157,19 +159,19 @@ def test_ratios_go_by_the_id_alone(source, build, ratios):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"splits": "80,20"}, "Give three"),
+        ({"splits": "80"}, "Give two or three"),
         ({"splits": "train=1,dev=1"}, "train=0.9,test=0.1"),
-        ({"splits": "1,1,1"}, "none of the 1 files"),
+        ({"splits": "1,1,1"}, "none of the 1 recordings"),
         ({"rate": 44}, "rate must be"),
         ({"precision": "int24"}, "int16, float32"),
-        ({"name": "mnist"}, "TFDS already has.*--name my_mnist"),
+        ({"name": "mnist"}, "TFDS already has.*name='my_mnist'"),
         ({"name": "nsynth"}, "TFDS already has"),
-        ({"name": "My Music"}, "lower-case.*--name my_music"),
+        ({"name": "My Music"}, "lower-case.*name='my_music'"),
         ({"name": "../up"}, "lower-case"),
         ({"name": None}, "name of its own"),
         ({"version": "2.0.0"}, "like 1.1.0"),
         ({"config": "w9_h9_demo"}, "subset of NSynth"),
-        ({"source": None, "rate": 8000}, "--rate can only go with --source"),
+        ({"source": None, "rate": 8000}, "rate can only go with source"),
     ],
     ids=str,
 )
@@ -202,7 +204,7 @@ BAD = {
 def test_all_bad_files_are_listed_and_the_good_work_is_kept(source, data, build, decodes):
     write_files(clips(source, ["a.wav", "b.wav"]), BAD)
     (source / "gone.wav").symlink_to("nowhere")
-    with pytest.raises(nw.SourceError, match="--skip-bad") as error:
+    with pytest.raises(nw.SourceError, match="skip_bad=True") as error:
         build()
     assert all(f"\n  {name}: " in str(error.value) for name in [*BAD, "gone.wav"])
     assert not loadable(data)
@@ -234,7 +236,7 @@ def test_a_changed_source_is_never_served_as_new(source, data, build):
     write_files(source, {"a.wav": wav(noise(7, 600)), "d.wav": wav(noise(8, 600))})
     os.utime(source / "a.wav", ns=(times.st_atime_ns, times.st_mtime_ns))
     (source / "b.wav").unlink()
-    changes = "1 added: d.wav; 1 removed: b.wav; 1 changed: a.wav.*--version 1.1.0.*--overwrite"
+    changes = "1 added: d.wav; 1 removed: b.wav; 1 changed: a.wav.*version='1.1.0'.*overwrite=True"
     for config in ("w100_h100", "w300_h300"):
         with pytest.raises(nw.SourceError, match=changes):
             build(config)
@@ -257,7 +259,7 @@ def test_a_change_is_noticed_after_notes_were_deleted(source, data, build):
     clips(source, ["a.wav"])
     build()
     shutil.rmtree(data / "mine/notes")
-    with pytest.raises(nw.DataError, match="Copy that folder too, or build with --source"):
+    with pytest.raises(nw.DataError, match="Copy that folder too, or build with source"):
         nw.windows("mine/w7_h7", data_dir=data)
     clips(source, ["b.wav"])
     with pytest.raises(nw.SourceError, match="1 added"):
@@ -268,11 +270,11 @@ def test_a_change_is_noticed_after_notes_were_deleted(source, data, build):
 def test_a_failed_overwrite_loses_nothing(source, data, build, change):
     clips(source, ["a.wav"])
     build(), build("w500_h500")
-    before = {p: p.read_bytes() for p in (data / "mine").rglob("*") if p.is_file()}
+    before = contents(data)
     write_files(source, change)
     with pytest.raises(nw.Error, match=r"cannot be used|Nothing was replaced"):
         build(overwrite=True)
-    assert {p: p.read_bytes() for p in (data / "mine").rglob("*") if p.is_file()} == before
+    assert {p: c for p, c in contents(data).items() if ".staging" not in str(p)} == before
 
 
 def test_whole_recordings_of_different_lengths(source, data, build):
@@ -297,3 +299,73 @@ def test_many_files_need_few_descriptors(source, data):
     )
     result = run("sh", "-c", script, source, env={"TFDS_DATA_DIR": data})
     assert "7,000 windows from 700 recordings" in result.stdout
+
+
+@pytest.mark.parametrize("advice", [{"version": "1.1.0"}, {"overwrite": True}], ids=str)
+def test_a_new_version_keeps_its_settings(source, build, advice):
+    clips(source, [f"{n}.wav" for n in range(30)])
+    test_ids = ids(build("notes", splits="60,20,20", rate=8000, num_shards=1), "test")
+    clips(source, ["new.wav"])
+    folder = build("notes", **advice)
+    assert set(test_ids) <= set(ids(folder, "test")) <= {*test_ids, "new.wav"}
+    assert nw.windows(folder).sample_rate == 8000
+    assert list(manifest(build("notes", splits="none", overwrite=True))["splits"]) == ["train"]
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        {"metadata.csv": "file_name,label\na.wav,owl\nb.wav,cat\n"},
+        {"a.wav": wav(noise(5, 600), 8000), "b.wav": wav(noise(6, 600), 8000)},
+        {"c.wav": wav(noise(7, 600))},
+    ],
+    ids=["a label", "files", "a new file"],
+)
+def test_a_source_that_is_edited_during_a_build_is_not_stored(
+    source, data, build, monkeypatch, edit
+):
+    write_files(
+        clips(source, ["a.wav", "b.wav"]),
+        {"metadata.csv": "file_name,label\na.wav,dog\nb.wav,cat\n"},
+    )
+    real = collection.decode
+    monkeypatch.setattr(collection, "decode", lambda *a: write_files(source, edit) and real(*a))
+    with pytest.raises(nw.SourceError, match="changed while it was being read"):
+        build(workers=1)
+    assert not loadable(data)
+
+
+def test_adding_a_file_decodes_only_that_file(source, build, decodes, tmp_path):
+    mp3 = {
+        f"{n % 2}/{n}.mp3": wav(noise(n, 3000) // 4, 16000, "MPEG_LAYER_III", "MP3")
+        for n in range(12)
+    }
+    write_files(source, dict(list(mp3.items())[:10]))
+    build(rate=8000)
+    for name, advice in (("0/10.mp3", {"version": "1.1.0"}), ("1/11.mp3", {"overwrite": True})):
+        decodes.clear()
+        write_files(source, {name: mp3[name]})
+        folder = build(**advice)
+        assert decodes == [name[2:]]
+    assert fingerprint(folder) == fingerprint(build(rate=8000, data_dir=tmp_path / "fresh"))
+    assert "PyAV" in manifest(folder)["source"]["decoder"]
+
+
+def test_a_released_dataset_whose_source_is_now_read_otherwise_says_what_differs(tmp_path):
+    """Release 1.0.0 made a class of the folder that all files share."""
+    data = shutil.copytree(ROOT / "tests/formats/read_otherwise", tmp_path / "data")
+    assert nw.windows("old/notes", data_dir=data).class_names("label") == ("audio",)
+    source = clips(tmp_path / "in", ["audio/a.wav", "audio/b.wav"], 20)
+    with pytest.raises(
+        nw.SourceError, match=r"label was class \(audio\) and is now absent.*version"
+    ):
+        nw.build("notes", source=source, name="old", data_dir=data)
+
+
+def test_the_commands_errors_name_its_flags(source, data):
+    write_files(clips(source, ["a.wav"]), {"b.wav": wav(noise(0, 600, 2), 44100)})
+    error = cli("build", "notes", "--source", source, "--name", "x", "--data-dir", data, ok=False)
+    assert (
+        "--rate 16000 --channels 1" in error.stderr or "--rate 44100 --channels 2" in error.stderr
+    )
+    assert not data.exists()

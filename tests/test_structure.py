@@ -1,7 +1,6 @@
 """Rules about the package and the tests themselves."""
 
 import ast
-import re
 import sys
 
 import pytest
@@ -14,25 +13,20 @@ FLOW = [
     "errors",
     "progress",
     "threads",
-    "locks",
     "config",
     "schema",
-    "wav",
-    "plan",
     "features",
-    "tfds_internals",
+    "plan",
     "store",
     "sources",
     "write",
     "read",
-    "report",
+    "tfds_bridge",
+    "nsynth_windowed_dataset_builder",
     "opening",
+    "source_argument",
     "api",
     "preview",
-    "fast_load",
-    "data_source",
-    "tfds_flags",
-    "nsynth_windowed_dataset_builder",
     "cli",
     "__main__",
     "__init__",
@@ -47,24 +41,31 @@ def imports(path):
             yield from (alias.name for alias in node.names)
 
 
+def part_of(path):
+    return path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+
+
 def test_imports_go_one_way():
     for path in PACKAGE.rglob("*.py"):
-        part = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+        part = part_of(path)
         used = {name.split(".")[1] for name in imports(path) if name.startswith("nsynth_windowed.")}
         allowed = set(FLOW[: FLOW.index(part) + 1])
         assert used <= (allowed - {"sources", "write"} if part == "read" else allowed), path
 
 
-def test_private_parts_of_tfds_are_used_in_one_place():
-    for path in set(PACKAGE.rglob("*.py")) - {PACKAGE / "tfds_internals.py"}:
-        assert not [name for name in imports(path) if name.startswith("tensorflow_datasets.")], path
-        assert not re.search(r"\b(tfds|builder|info)(\.\w+)*\._[a-z]", path.read_text()), path
+def test_tfds_is_known_in_one_folder_and_gansynth_in_another():
+    for path in PACKAGE.rglob("*.py"):
+        if any(name.startswith("tensorflow_datasets") for name in imports(path)):
+            assert part_of(path) in ("tfds_bridge", "features"), path
+        if "gansynth" in path.read_text().lower():
+            assert part_of(path) in ("sources", "config"), path
 
 
 def test_reading_and_help_import_no_framework(demo_dir):
     script = """import sys, nsynth_windowed.cli, nsynth_windowed as nw
 next(iter(nw.windows("w5120_h2048_demo").batches(8, seed=0, epochs=1)))
-print({"tensorflow", "tensorflow_datasets", "apache_beam", "soundfile"} & set(sys.modules))"""
+heavy = {"tensorflow", "tensorflow_datasets", "apache_beam", "soundfile", "av", "pandas"}
+print(heavy & set(sys.modules))"""
     assert run("python", "-c", script, env={"TFDS_DATA_DIR": demo_dir}).stdout == "set()\n"
 
 

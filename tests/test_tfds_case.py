@@ -1,5 +1,6 @@
 from typing import ClassVar
 
+import pytest
 import tensorflow_datasets as tfds
 
 from nsynth_windowed.nsynth_windowed_dataset_builder import Builder
@@ -7,6 +8,7 @@ from nsynth_windowed.nsynth_windowed_dataset_builder import Builder
 from support import ROOT
 
 
+@pytest.mark.usefixtures("official")
 class NotesTest(tfds.testing.DatasetBuilderTestCase):
     DATASET_CLASS = Builder
     EXAMPLE_DIR = ROOT / "dummy_data"

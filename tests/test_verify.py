@@ -10,7 +10,19 @@ from click.testing import CliRunner
 import nsynth_windowed as nw
 from nsynth_windowed.cli import main
 
-from support import DEMO, ROOT, cli, clips, fingerprint, manifest, noise, wav, write_files
+from support import (
+    DEMO,
+    ROOT,
+    cli,
+    clips,
+    fingerprint,
+    flip,
+    manifest,
+    noise,
+    overwrite,
+    wav,
+    write_files,
+)
 
 KINDS = [
     "mine-train.tfrecord-00001-of-00002",
@@ -25,15 +37,9 @@ KINDS = [
 ]
 
 
-def flip(path):
-    content = bytearray(path.read_bytes())
-    content[len(content) // 2] ^= 1
-    path.write_bytes(content)
-
-
 HARMS = {
     "changed": flip,
-    "cut": lambda path: path.write_bytes(path.read_bytes()[:-1]),
+    "cut": lambda path: overwrite(path, path.read_bytes()[:-1]),
     "missing": lambda path: path.unlink(),
 }
 
@@ -60,10 +66,9 @@ def test_verify_names_every_kind_of_harm_to_every_kind_of_file(copy, name, harm)
     result = command("verify", copy)
     assert result.exit_code == 1
     assert harm in result.output.partition(f"{name} is ")[2].splitlines()[0]
-    if harm != "changed" or name.startswith(("train", "manifest")):
-        for where in (copy, "mine/w5120_h2048"):
-            with pytest.raises(nw.DataError, match=f"{name} is "):
-                nw.windows(where, data_dir=copy.parents[2])
+    for where in (copy, "mine/w5120_h2048"):
+        with pytest.raises(nw.DataError, match=f"{name} is "):
+            nw.windows(where, data_dir=copy.parents[2])
 
 
 def test_verify_lists_all_faults_and_exits_with_1(copy):
@@ -99,29 +104,30 @@ def test_shards_of_equal_size_from_elsewhere_are_refused(tmp_path):
     for path, stranger in [*zip(ours, theirs, strict=True), (ours[0], ours[1])]:
         content = path.read_bytes()
         assert len(content) == stranger.stat().st_size
-        shutil.copy(stranger, path)
+        overwrite(path, stranger.read_bytes())
         with pytest.raises(nw.DataError, match=f"{path.name} is changed, or from another build"):
             nw.windows(folders[0])
-        path.write_bytes(content)
-    shutil.copy(folders[1] / "train.recordings.arrow", folders[0])
+        overwrite(path, content)
+    name = "train.recordings.arrow"
+    overwrite(folders[0] / name, (folders[1] / name).read_bytes())
     with pytest.raises(nw.DataError, match=r"recordings\.arrow is changed"):
         nw.windows(folders[0])
 
 
 def test_tfds_load_refuses_a_partial_copy_before_training_starts(demo_dir, tmp_path):
     folder = shutil.copytree(demo_dir / DEMO, tmp_path / DEMO) / "1.0.0"
-    next(folder.glob("*train.tfrecord-00063*")).unlink()
-    with pytest.raises(nw.DataError, match="00063-of-00064 is missing"):
+    next(folder.glob("*train.tfrecord-00003*")).unlink()
+    with pytest.raises(nw.DataError, match="00003-of-\\d+ is missing"):
         tfds.load(DEMO, data_dir=tmp_path)
 
 
 def test_unknown_keys_are_ignored_and_a_later_format_is_named(copy):
     stored = manifest(copy)
     stored["later"] = stored["schema"]["audio"]["later"] = stored["splits"]["train"]["later"] = 1
-    (copy / "manifest.json").write_text(json.dumps(stored))
+    overwrite(copy / "manifest.json", json.dumps(stored).encode())
     assert len(nw.windows(copy)) == stored["splits"]["train"]["windows"]["records"]
-    (copy / "manifest.json").write_text(json.dumps(stored | {"format": 2}))
-    with pytest.raises(nw.DataError, match=r"format 2.*Upgrade"):
+    overwrite(copy / "manifest.json", json.dumps(stored | {"format": 99}).encode())
+    with pytest.raises(nw.DataError, match=r"format 99.*Upgrade"):
         nw.windows(copy)
 
 

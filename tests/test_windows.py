@@ -1,7 +1,6 @@
 """`nw.windows`: opening, indexing and selecting."""
 
 import multiprocessing
-import os
 import pickle
 import shutil
 
@@ -12,7 +11,19 @@ import pytest
 import nsynth_windowed as nw
 from nsynth_windowed.store import plans
 
-from support import DEMO, assert_same, flatten, keys, load_all, loadable, manifest, run, stack
+from support import (
+    DEMO,
+    as_user,
+    assert_same,
+    flatten,
+    flip,
+    keys,
+    load_all,
+    loadable,
+    manifest,
+    run,
+    stack,
+)
 
 
 @pytest.fixture
@@ -56,22 +67,19 @@ def test_a_plan_is_remembered_and_a_damaged_one_is_made_again(notes_only, everyt
     for _ in range(2):
         nw.windows(DEMO, "valid", data_dir=notes_only)
     assert len(made) == 1
-    (cached,) = (notes_only / "nsynth_windowed/.plans").iterdir()
-    content = bytearray(cached.read_bytes())
-    content[len(content) // 2] ^= 1
-    cached.write_bytes(content)
+    (cached,) = notes_only.glob("nsynth_windowed/.cache/*.arrow")
+    flip(cached)
     assert_same(nw.windows(DEMO, "valid", data_dir=notes_only)[:], everything)
     assert len(made) == 2
 
 
 def test_a_read_only_data_folder_works(notes_only, tmp_path):
     run("chmod", "-R", "a-w", notes_only)
-    as_user = ["setpriv", "--bounding-set", "-dac_override"] if os.geteuid() == 0 else []
     script = f"import nsynth_windowed as nw; print(len(nw.windows({DEMO!r}, 'valid')))"
     env = {"TFDS_DATA_DIR": notes_only, "XDG_CACHE_HOME": tmp_path / "cache"}
-    assert run(*as_user, "python", "-c", script, env=env).stdout == "836\n"
+    assert as_user("python", "-c", script, env=env).stdout == "836\n"
     assert len(list((tmp_path / "cache").rglob("*.arrow"))) == 1
-    error = run(*as_user, "nsynth-windowed", "build", DEMO, env=env, ok=False).stderr
+    error = as_user("nsynth-windowed", "build", DEMO, env=env, ok=False).stderr
     assert "choose another data folder" in error
     run("chmod", "-R", "u+w", notes_only)
 

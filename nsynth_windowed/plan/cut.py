@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nsynth_windowed.config import WindowConfig
+from nsynth_windowed.config import Config
 from nsynth_windowed.plan.energy import Energy
 from nsynth_windowed.schema import FULL_SCALE, Array
 
@@ -37,34 +37,41 @@ class Cut:
         return self.is_sound & self.is_loud
 
 
-def cut(samples: Array, origin: Array, length: Array, channels: int, config: WindowConfig) -> Cut:
+def cut(
+    samples: Array, origin: Array, length: Array, channels: int, config: Config, grid: int = 1
+) -> Cut:
     """Apply the rule to recordings that begin at `origin` in the flat array `samples`.
 
     With window 2 and hop 1, the recording [0, 0, 9, 9, 9, 0, 0] has the span [2, 6) and windows at
-    2, 3 and 4.
+    2, 3 and 4. Starts are rounded down to multiples of `grid`.
     """
-    window = config.window_size
-    energy = Energy(samples, origin, length, channels, _granule(config))
+    window = config.window
+    energy = Energy(samples, origin, length, channels, _mark_spacing(config))
     spans = _find_spans(energy, length, config)
 
     span_length = spans.end - spans.begin
     counts = spans.exists * count_windows(span_length, length, config)
     moved_left = np.minimum(spans.begin, length - window).clip(0)
-    first_start = np.where(span_length < window, moved_left, spans.begin)
+    first_start = np.where(span_length < window, moved_left, spans.begin) // grid * grid
     recording, number = _number_off(counts)
-    start = first_start[recording] + number * config.hop_size
+    start = first_start[recording] + number * config.hop
 
     energies = energy.of(recording, start, window)
-    floor = -1
-    if config.min_level_db is not None:
-        floor = int(window * channels * FULL_SCALE**2 * _power_ratio(config.min_level_db))
     is_sound = energies > spans.threshold[recording]
-    return Cut(spans, recording, start, energies, is_sound, is_loud=energies > floor)
+    is_loud = energies > energy_floor(config, channels)
+    return Cut(spans, recording, start, energies, is_sound, is_loud)
 
 
-def count_windows(span_length: Array, length: Array, config: WindowConfig) -> Array:
+def energy_floor(config: Config, channels: int) -> int:
+    """The energy that the config's min level makes a window exceed."""
+    if config.min_level_db is None:
+        return -1
+    return int(config.window * channels * FULL_SCALE**2 * _power_ratio(config.min_level_db))
+
+
+def count_windows(span_length: Array, length: Array, config: Config) -> Array:
     """How many windows fit in each span. Given whole lengths as spans, that is an upper bound."""
-    window, hop = config.window_size, config.hop_size
+    window, hop = config.window, config.hop
     if config.pad:
         fitting = -(-np.minimum(span_length, span_length - window + hop) // hop)
     else:
@@ -72,16 +79,16 @@ def count_windows(span_length: Array, length: Array, config: WindowConfig) -> Ar
     return np.where(span_length < window, config.pad | (length >= window), fitting)
 
 
-def count_marks(length: Array, config: WindowConfig) -> Array:
+def count_marks(length: Array, config: Config) -> Array:
     """How many running sums `cut` keeps for each recording. Its memory grows with this."""
-    return length // _granule(config) + 1
+    return length // _mark_spacing(config) + 1
 
 
-def _find_spans(energy: Energy, length: Array, config: WindowConfig) -> Spans:
+def _find_spans(energy: Energy, length: Array, config: Config) -> Spans:
     if config.silence_threshold_db is None:
         zeros = np.zeros_like(length)
         return Spans(zeros, length, length > 0, loudest=zeros, threshold=zeros - 1)
-    window, step = config.window_size, _frame_step(config)
+    window, step = config.window, _frame_step(config)
     recording, frame = _number_off(length // step + 1)
     frames = energy.of(recording, frame * step - window // 2, window)
     firsts = np.flatnonzero(frame == 0)
@@ -107,15 +114,15 @@ def _power_ratio(db_below: int) -> float:
     return 10 ** (-db_below / 10)
 
 
-def _frame_step(config: WindowConfig) -> int:
-    return min(512, max(1, config.window_size // 2))
+def _frame_step(config: Config) -> int:
+    return min(512, max(1, config.window // 2))
 
 
-def _granule(config: WindowConfig) -> int:
+def _mark_spacing(config: Config) -> int:
     """A spacing that all frames and windows begin and end on, if there is a coarse one."""
-    strides, edges = [config.hop_size], [config.window_size]
+    strides, edges = [config.hop], [config.window]
     if config.silence_threshold_db is not None:
         strides.append(_frame_step(config))
-        edges.append(config.window_size // 2)
+        edges.append(config.window // 2)
     common = math.gcd(*strides, *edges)
     return common if 16 <= common <= 1 << 16 else min(64, *strides)

@@ -7,12 +7,29 @@ from nsynth_windowed.schema import FULL_SCALE, Array, to_int16
 
 # Values handled at a time, so that a recording of hours needs no more memory than a note.
 _BLOCK = 1 << 18
+# Values converted at a time, to stay in the cache; and the longest sum that BLAS does on one core.
+_DOT_BLOCK = 1 << 16
+_DOT_WIDTH = 8000
 
 
 def row_energy(rows: Array) -> Array:
     """The energy of each row of a matrix of stored samples."""
     rows = to_int16(rows)
-    return np.einsum("ij,ij->i", rows, rows, dtype=np.int64)
+    energy = np.zeros(len(rows), np.int64)
+    at_once = max(1, _DOT_BLOCK // min(rows.shape[1], _DOT_WIDTH))
+    for first in range(0, len(rows), at_once):
+        for column in range(0, rows.shape[1], _DOT_WIDTH):
+            # These sums stay below 2**53, where floats are exact, and far quicker than integers.
+            block = rows[first : first + at_once, column : column + _DOT_WIDTH].astype(np.float64)
+            energy[first : first + at_once] += np.vecdot(block, block).astype(np.int64)
+    return energy
+
+
+def total_energy(samples: Array) -> int:
+    """The energy of a flat array of stored samples."""
+    whole = len(samples) // _DOT_WIDTH * _DOT_WIDTH
+    rest = to_int16(samples[whole:]).astype(np.float64)
+    return int(row_energy(samples[:whole].reshape(-1, _DOT_WIDTH)).sum()) + int(rest @ rest)
 
 
 def rms_of(energy: Array, values: Array | int) -> Array:
@@ -23,7 +40,7 @@ def rms_of(energy: Array, values: Array | int) -> Array:
 class Energy:
     """Answers "how much energy lies in this stretch?" for some recordings, from one pass over them.
 
-    It keeps a running sum at every `granule` samples. Stretches that begin and end on those marks
+    It keeps a running sum at every `spacing` samples. Stretches that begin and end on those marks
     cost two look-ups; others also read the samples since the last mark.
 
     Args:
@@ -33,25 +50,27 @@ class Energy:
     """
 
     def __init__(
-        self, samples: Array, origin: Array, length: Array, channels: int, granule: int
+        self, samples: Array, origin: Array, length: Array, channels: int, spacing: int
     ) -> None:
         self._samples, self._origin, self._length = samples, origin, length
-        self._channels, self._granule = channels, granule
-        self._first_mark = np.concatenate([[0], np.cumsum(-(-length // granule))])
+        self._channels, self._spacing = channels, spacing
+        self._first_mark = np.concatenate([[0], np.cumsum(-(-length // spacing))])
         self._running = np.zeros(self._first_mark[-1] + 1, np.int64)
         for begin, size, mark in zip(
             origin.tolist(), length.tolist(), self._first_mark.tolist(), strict=False
         ):
-            self._sum_granules(samples[begin : begin + size * channels], self._running[mark + 1 :])
+            self._sum_between_marks(
+                samples[begin : begin + size * channels], self._running[mark + 1 :]
+            )
         np.cumsum(self._running, out=self._running)
 
-    def _sum_granules(self, recording: Array, sums: Array) -> None:
-        width = self._granule * self._channels
+    def _sum_between_marks(self, recording: Array, sums: Array) -> None:
+        width = self._spacing * self._channels
         whole, rest = divmod(len(recording), width)
-        granules = recording[: whole * width].reshape(whole, width)
+        stretches = recording[: whole * width].reshape(whole, width)
         at_once = max(1, _BLOCK // width)
         for first in range(0, whole, at_once):
-            block = granules[first : first + at_once]
+            block = stretches[first : first + at_once]
             sums[first : first + len(block)] = row_energy(block)
         if rest:
             sums[whole] = row_energy(recording[None, -rest:])[0]
@@ -67,14 +86,14 @@ class Energy:
 
     def _before(self, recording: Array, position: Array) -> Array:
         length = self._length[recording]
-        marks, rest = np.divmod(position.clip(0, length), self._granule)
-        # The last granule is summed even if it is short, so the end is always a mark.
+        marks, rest = np.divmod(position.clip(0, length), self._spacing)
+        # The last stretch is summed even if it is short, so the end is always a mark.
         ends = (position >= length) & (rest > 0)
         marks[ends] += 1
         rest[ends] = 0
         energy = self._running[self._first_mark[recording] + marks]
         between = np.flatnonzero(rest)
-        width = self._granule * self._channels
+        width = self._spacing * self._channels
         at_once = max(1, _BLOCK // width)
         for first in range(0, len(between), at_once):
             some = between[first : first + at_once]

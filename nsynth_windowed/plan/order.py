@@ -1,10 +1,11 @@
-"""Hashes, permutations and shares. They are part of the format: docs/format.md spells them out.
+"""Every order: that of stored windows, and those of a run. docs/format.md spells them out.
 
 None rests on a library's random stream, which may change between versions.
 """
 
 from collections.abc import Iterable
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 import numpy as np
 from blake3 import blake3
@@ -13,6 +14,8 @@ from nsynth_windowed.schema import Array
 
 _ROUNDS = 8
 _LEAST_SIDE = 8
+_BLOCK_BYTES = 3 << 19
+_LANES = (64, 128)
 
 
 def hash_texts(purpose: str, texts: Iterable[object]) -> Array:
@@ -39,12 +42,12 @@ def unit_interval(hashes: Array) -> Array:
 
 
 def id_keys(ids: Iterable[str]) -> Array:
-    """A window is stored in the order of `combine(its id's key, its start)`."""
+    """The keys of recordings. A window is stored in the order of `combine(key, its start)`."""
     return hash_texts("order", ids)
 
 
 def recording_keys(ids: Iterable[str]) -> Array:
-    """What whole recordings are stored in the order of: each is a window that starts at 0."""
+    """The keys that whole recordings are stored in the order of: each is a window at 0."""
     return combine(id_keys(ids), 0)
 
 
@@ -79,3 +82,102 @@ def _feistel(cell: Array, side: Array, key: Array) -> Array:
 def share(total: int, parts: int, part: int) -> slice:
     """Run `part` of `parts` runs that tile range(total) and differ in length by at most one."""
     return slice(total * part // parts, total * (part + 1) // parts)
+
+
+class Order(Protocol):
+    """The window at each position of a run. Position p is row p % B of batch p // B."""
+
+    def __call__(self, position: Array) -> Array: ...
+
+
+@dataclass(frozen=True)
+class Uniform:
+    """A new permutation of the windows each epoch, of which the first `per_epoch` are served."""
+
+    windows: int
+    per_epoch: int
+    seed: int
+
+    def __call__(self, position: Array) -> Array:
+        epoch, place = np.divmod(position, self.per_epoch)
+        return permute(place, self.windows, combine(hash_texts("epoch", [self.seed]), epoch))
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """A shuffle that reads runs of neighbouring windows, which the stored order has already mixed.
+
+    Each epoch turns the ring of windows by a new amount, and cuts it into a lane for each group of
+    neighbouring rows of the batch. A lane is cut into blocks that last `block_steps` steps. It
+    goes through its blocks in a new order, and through each block in a new order. So a host needs
+    only the lanes of its own rows, and only one block of each at a time.
+    """
+
+    windows: int
+    batch_size: int
+    window_bytes: int
+    seed: int
+
+    @property
+    def lanes(self) -> int:
+        return min(self.batch_size, int(np.clip(self.batch_size // 16, *_LANES)))
+
+    @property
+    def block_steps(self) -> int:
+        step_bytes = self.window_bytes * self.batch_size
+        steps = self.windows // self.batch_size
+        return int(np.clip(_BLOCK_BYTES * self.lanes // step_bytes, 1, steps))
+
+    def __call__(self, position: Array) -> Array:
+        size, lanes, block_steps = self.batch_size, self.lanes, self.block_steps
+        steps = self.windows // size
+        epoch, place = np.divmod(position, steps * size)
+        step, row = np.divmod(place, size)
+        lane = row * lanes // size
+        first_row = -(-lane * size // lanes)
+        width = -(-(lane + 1) * size // lanes) - first_row
+        epoch_key = combine(hash_texts("blocks", [self.seed]), epoch)
+        lane_key = combine(epoch_key, lane)
+
+        # The steps that fill no whole block come last, in time and in the lane.
+        whole_blocks, steps_left = divmod(steps, block_steps)
+        turn, step_in_block = np.divmod(step, block_steps)
+        is_whole = turn < whole_blocks
+        block = np.where(is_whole, permute(turn % whole_blocks, whole_blocks, lane_key), turn)
+        block_size = np.where(is_whole, block_steps, steps_left) * width
+        item = step_in_block * width + row - first_row
+        item = permute(item, block_size, combine(lane_key, block))
+
+        rotation = (epoch_key % np.uint64(self.windows)).astype(np.int64)
+        return (first_row * steps + block * block_steps * width + item + rotation) % self.windows
+
+
+@dataclass(frozen=True)
+class Balanced:
+    """An order of the windows sorted by class, in which the classes take turns.
+
+    Each round has every class once, in a new order. A class goes through all of its windows
+    before it repeats one.
+    """
+
+    class_sizes: Array
+    seed: int
+
+    def __call__(self, position: Array) -> Array:
+        sizes = self.class_sizes
+        round_, turn = np.divmod(position, len(sizes))
+        class_ = permute(turn, len(sizes), combine(hash_texts("round", [self.seed]), round_))
+        lap, place = np.divmod(round_, sizes[class_])
+        lap_key = combine(combine(hash_texts("class", [self.seed]), class_), lap)
+        first = np.cumsum(sizes) - sizes
+        return first[class_] + permute(place, sizes[class_], lap_key)
+
+
+@dataclass(frozen=True)
+class InOrder:
+    """Each window once. Positions past the end repeat the last."""
+
+    windows: int
+
+    def __call__(self, position: Array) -> Array:
+        return np.minimum(position, self.windows - 1)

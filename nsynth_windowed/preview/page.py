@@ -1,25 +1,22 @@
 """Fills the page. Jinja escapes every value, so file names and labels stay text."""
 
 from importlib import resources
-from pathlib import Path
 
 import jinja2
 
-from nsynth_windowed.config import WindowConfig
-from nsynth_windowed.opening import Opener
-from nsynth_windowed.preview import pictures
-from nsynth_windowed.preview.excerpt import WAVE_HEIGHT, excerpt
+from nsynth_windowed.config import Config
+from nsynth_windowed.errors import DataError, command
+from nsynth_windowed.opening import Target, open_named, resolve
+from nsynth_windowed.preview import pictures, recording
 from nsynth_windowed.preview.statistics import Statistics
 from nsynth_windowed.progress import size_text
-from nsynth_windowed.store.dataset import Dataset, PathLike
+from nsynth_windowed.sources import official
+from nsynth_windowed.store.catalog import Catalog, data_root, directory_at
+from nsynth_windowed.store.directory import PathLike
 from nsynth_windowed.store.folder import Folder, choose_split
-from nsynth_windowed.store.names import resolve
-from nsynth_windowed.store.recordings import Recordings
-from nsynth_windowed.write.from_notes import notes_folders
-from nsynth_windowed.write.options import Options, places_in
+from nsynth_windowed.store.notes import Notes
 
-_HISTOGRAM_HEIGHT = 200
-_MOST_BALANCES = 3
+_HISTOGRAM_HEIGHT = 160
 
 
 def preview_page(
@@ -29,53 +26,84 @@ def preview_page(
     data_dir: PathLike | None = None,
     manual_dir: PathLike | None = None,
 ) -> str:
-    title, config, split, notes, kind = _open(name, split, data_dir, manual_dir)
+    """The page for a config's name, or for a prepared folder's path."""
+    target, split, notes = _open(name, split, data_dir, manual_dir)
+    catalog, config = target.catalog, target.config
+    if config.is_notes:
+        grid = notes.schema.grid
+        sizes = {"window_size": -(-5120 // grid) * grid, "hop_size": -(-2048 // grid) * grid}
+        config = Config(pcm=config.pcm, subset=config.subset).replace(**sizes)
     statistics = Statistics(notes, config)
-    relative, absolute = statistics.levels()
-    classes = sorted(
-        (label for label in notes.schema.labels if label.names), key=lambda x: x.classes
-    )
-    template = (resources.files(__package__) / "page.html").read_text(encoding="utf-8")
+    relative, absolute, weights = statistics.levels()
+    elsewhere = {} if catalog.root == data_root(None) else {"data_dir": catalog.root}
+
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
-    environment.filters |= {"size": size_text, "count": "{:,}".format, "level_x": pictures.level_x}
+    environment.filters |= {
+        "size": size_text,
+        "count": "{:,}".format,
+        "duration": _duration,
+        "level_x": pictures.level_x,
+        "command": lambda one: command("build", catalog.full_title(one), **elsewhere),
+    }
+    template = (resources.files(__package__) / "page.html").read_text(encoding="utf-8")
     return environment.from_string(template).render(
-        title=title,
+        title=catalog.title(config),
         config=config,
         split=split,
-        kind=kind,
+        kind=notes.folders[0].manifest.source["kind"],
         audio=notes.schema.audio,
         total=len(notes),
         sampled=len(statistics.sample),
+        is_exact=statistics.is_exact,
         chosen=statistics.alternative(config),
         thresholds=statistics.thresholds(),
         min_levels=statistics.min_levels(),
-        relative=pictures.histogram_path(relative, _HISTOGRAM_HEIGHT),
-        absolute=pictures.histogram_path(absolute, _HISTOGRAM_HEIGHT),
-        balances={label.name: statistics.balance(label) for label in classes[:_MOST_BALANCES]},
-        excerpts=[excerpt(notes, row, config) for row in statistics.varied(recordings)],
+        relative=pictures.histogram_path(relative, weights, _HISTOGRAM_HEIGHT),
+        absolute=pictures.histogram_path(absolute, weights, _HISTOGRAM_HEIGHT),
+        balances={label.name: statistics.balance(label) for label in statistics.labels},
+        recordings=[
+            recording.describe(notes, row, config) for row in statistics.varied(recordings)
+        ],
+        ticks=pictures.frequency_ticks(notes.schema.audio.rate),
         width=pictures.WIDTH,
-        wave_height=WAVE_HEIGHT,
+        wave_height=recording.WAVE_HEIGHT,
+        band_height=recording.BAND_HEIGHT,
         histogram_height=_HISTOGRAM_HEIGHT,
     )
 
 
+def _duration(seconds: float) -> str:
+    return f"{1000 * seconds:.3g} ms" if seconds < 0.9995 else f"{round(seconds, 2):,g} s"
+
+
 def _open(
     name: str, split: str | None, data_dir: PathLike | None, manual_dir: PathLike | None
-) -> tuple[str, WindowConfig, str, Recordings, str]:
-    """The page's title, the config, the split, its whole recordings, and their kind of source."""
+) -> tuple[Target, str, Notes]:
+    """The config that a name means, the split to show, and its whole recordings."""
     found = resolve(name, data_dir)
-    if isinstance(found, Path):
-        dataset = Dataset(found.parents[2], found.parents[1].name, found.name)
-        config = Folder(found).config
-    else:
-        dataset, config = found
-    if not isinstance(config, WindowConfig):
-        config = WindowConfig(pcm=config.pcm, subset=config.subset)
-    splits = dataset.splits(config)
-    at_hand = [s for s in splits if notes_folders(dataset, config, s)]
-    # With nothing at hand, the last split is the smallest download.
-    split = choose_split(split, [*at_hand, *reversed(splits)] if split is None else splits, name)
-    opener = Opener(dataset, config, Options(places_in(dataset.root, manual_dir)))
-    opener.provide(split, download=not isinstance(found, Path), need_notes=True)
-    kind = notes_folders(dataset, config, split)[0].manifest.source["kind"]
-    return dataset.title(config), config, split, opener.recordings(split), kind
+    is_path = isinstance(found, Folder)
+    if isinstance(found, Folder):
+        folder, manifest = found, found.manifest
+        data_dir = str(folder).rsplit("/", 3)[0] or "/"
+        found = Target(
+            Catalog([directory_at(data_dir)], manifest.name, manifest.version), folder.config
+        )
+        if folder.config.is_notes and not folder.directory.is_remote:
+            split = choose_split(split, folder.splits, folder)
+            return found, split, Notes.in_folder(folder, split)
+    catalog, config = found.catalog, found.config
+    if catalog.root.is_remote or (is_path and not catalog.folders("notes")):
+        raise DataError(
+            f"A preview is made from the dataset's `notes`, on a local disk, and {name} has none "
+            "beside it. Pull or build those, and give their path or the config's name."
+        )
+    splits = catalog.splits(config)
+    if split is None:
+        inputs = {one: official.inputs_of(catalog, config, one) for one in splits}
+        at_hand = [one for one in splits if all(catalog.holders(*i) for i in inputs[one])]
+        # With nothing at hand, the last split is the smallest download.
+        split = at_hand[0] if at_hand else splits[-1]
+    notes_name = catalog.full_title(config.notes)
+    opened = open_named(notes_name, split, data_dir, download=not is_path, manual_dir=manual_dir)
+    assert opened.notes
+    return found, opened.name, opened.notes

@@ -2,71 +2,71 @@
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterator
+import operator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
-import numpy as np
-
-from nsynth_windowed.errors import UsageError, listing, whole_number
-from nsynth_windowed.plan.energy import rms_of, row_energy
-from nsynth_windowed.read.augment import Augment, apply_normalize, check_normalize
-from nsynth_windowed.read.examples import Examples
+from nsynth_windowed.errors import UsageError, whole_number
+from nsynth_windowed.plan.order import Order
+from nsynth_windowed.read.augment import Augment, check_normalize
+from nsynth_windowed.read.selection import Selection
+from nsynth_windowed.read.steps import StepReader
 from nsynth_windowed.schema import Array, nest
-from nsynth_windowed.threads import cores, thread_map
-
-# Small batches are read several at a time, and orders are worked out for many such chunks at a
-# time, because each NumPy call has a fixed cost.
-_CHUNK_VALUES = 1 << 20
-_MOST_CHUNK_ROWS = 4096
-_ORDER_ROWS = 1 << 13
-_MOST_THREADS = 4
+from nsynth_windowed.threads import thread_map
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Batches:
     """One host's rows of every step of a run. Made by `Windows.batches` and `eval_batches`.
 
+    Iterating reads ahead on all cores. `batches[k]` reads one batch, counted from `start_step`.
+
     Attributes:
+        order: Gives an index into `ranking` for each position of the run.
+        ranking: The selection's indices in the sequence that `order` counts in. None is its own.
         batch_size: Over all hosts together.
         end_step: Where the run ends, or None if it never does.
         unmasked: For evaluation, how many positions hold a window and no padding.
     """
 
-    examples: Examples
+    selection: Selection
     features: tuple[str, ...]
-    order: Callable[[Array], Array]
+    order: Order
+    ranking: Array | None
     batch_size: int
     steps_per_epoch: int
     end_step: int | None
-    host: int
-    hosts: int
+    host: int = 0
+    hosts: int = 1
     start_step: int = 0
     normalize: str | None = None
     augment: Augment = field(default_factory=Augment)
-    seed: int = 0
     unmasked: int | None = None
-    _ordered: dict[int, Array] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
-        require_divisible(self.batch_size, whole_number("hosts", self.hosts, 1), "hosts")
-        whole_number("host", self.host, 0, self.hosts - 1)
-        whole_number("start_step", self.start_step, 0, self.end_step)
+        object.__setattr__(self, "hosts", whole_number("hosts", self.hosts, 1))
+        require_divisible(self.batch_size, self.hosts, "hosts")
+        object.__setattr__(self, "host", whole_number("host", self.host, 0, self.hosts - 1))
+        start_step = whole_number("start_step", self.start_step, 0, self.end_step)
+        object.__setattr__(self, "start_step", start_step)
         check_normalize(self.normalize)
-        gather = self.examples.gather
-        gather.require_window()
-        if not isinstance(self.augment, Augment):
-            raise UsageError(f"augment must be an nw.Augment(...), not {self.augment!r}.")
-        if self.augment.jitter and not gather.has_notes:
+        split = self.selection.examples.split
+        split.require_window()
+        if self.augment.jitter and not split.notes:
             raise UsageError(
-                "jitter reads outside the prepared windows, and so needs `notes`. Build or copy "
-                "that config into the same data folder, and open the windows by name."
+                "jitter reads outside the prepared windows, and so needs `notes` on a local disk. "
+                "Build or pull that config into the data folder, and open the windows by name."
             )
-        if gather.config.pcm and (self.normalize or self.augment.changes_samples):
+        if split.config.pcm and (self.normalize or self.augment.changes_samples):
             raise UsageError(
                 "_pcm serves samples as stored, so they cannot be normalized or changed. "
-                f"Use {gather.config.replace(pcm=False).name}."
+                f"Use {split.config.replace(pcm=False).name}."
             )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "reader"}
 
     def __repr__(self) -> str:
         steps = f"steps {self.start_step} to {'no end' if self.end_step is None else self.end_step}"
@@ -80,15 +80,34 @@ class Batches:
     def __bool__(self) -> bool:
         return self.end_step != self.start_step
 
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        index = operator.index(index)
+        if self.end_step is not None:
+            index = range(len(self))[index]
+        elif index < 0:
+            raise IndexError("With epochs=None there is no last batch to count back from.")
+        step = self.start_step + index
+        return nest(self.reader.read(range(step, step + 1)))
+
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        chunks = itertools.count() if self.end_step is None else range(self.chunks)
-        rows = self.host_rows
-        for chunk in thread_map(self.read_chunk, chunks, self.threads):
-            for first in range(0, len(next(iter(chunk.values()))), rows):
-                yield nest({name: values[first : first + rows] for name, values in chunk.items()})
+        return map(nest, self.flat_batches())
+
+    def flat_batches(self) -> Iterator[dict[str, Array]]:
+        """The batches with names such as "instrument/family", and not nested."""
+        reader, rows = StepReader(self), self.host_rows
+        numbers = itertools.count() if self.end_step is None else range(reader.chunks)
+        for chunk in thread_map(reader.read_chunk, numbers, reader.threads):
+            size = len(next(iter(chunk.values())))
+            if size == rows:
+                yield chunk
+                continue
+            for first in range(0, size, rows):
+                yield {name: values[first : first + rows] for name, values in chunk.items()}
 
     def to_tf(self, label: str | None = None, *, input_context: Any = None) -> Any:
         """These batches as a `tf.data.Dataset` with static shapes and a known cardinality.
+
+        Its iterators can be checkpointed.
 
         Args:
             label: Give `(audio, label)` pairs for Keras. Evaluation adds the mask as a weight.
@@ -99,97 +118,42 @@ class Batches:
 
         return to_dataset(self, label, input_context)
 
-    def for_replicas(self, context: Any) -> "tuple[Batches, int]":
-        """The batches of the host that an `InputContext` names, and how many replicas it has."""
-        host, hosts = context.input_pipeline_id, context.num_input_pipelines
+    def to_torch(self) -> Any:
+        """These batches as a loader for PyTorch or Lightning: flat dicts of tensors.
+
+        Under `torch.distributed`, each process gets its own rows of every step. One pass gives one
+        epoch, and the next pass the next. `state_dict` and `load_state_dict` resume it exactly.
+        """
+        from nsynth_windowed.read.to_torch import TorchBatches
+
+        return TorchBatches(self)
+
+    def for_host(self, host: int, hosts: int, owner: str) -> "Batches":
+        """The batches of the host that a framework names."""
         if (self.host, self.hosts) not in ((0, 1), (host, hosts)):
             raise UsageError(
-                f"These batches are for host {self.host} of {self.hosts}, but the input context is "
-                f"for {host} of {hosts}. Leave out `host` and `hosts`."
+                f"These batches are for host {self.host} of {self.hosts}, but {owner} is for "
+                f"{host} of {hosts}. Leave out `host` and `hosts`."
             )
-        replicas = max(1, context.num_replicas_in_sync // hosts)
-        require_divisible(self.batch_size, replicas * hosts, "replicas")
-        return self.replace(host=host, hosts=hosts), replicas
+        return self.replace(host=host, hosts=hosts)
 
     def replace(self, **changes: Any) -> "Batches":
         return dataclasses.replace(self, **changes)
 
     @property
-    def threads(self) -> int:
-        return min(cores(), _MOST_THREADS)
-
-    @property
     def host_rows(self) -> int:
         return self.batch_size // self.hosts
 
-    @property
-    def chunk_steps(self) -> int:
-        gather = self.examples.gather
-        values = gather.require_window() * gather.schema.audio.channels
-        return max(1, min(_CHUNK_VALUES // values, _MOST_CHUNK_ROWS) // self.host_rows)
-
-    @property
-    def chunks(self) -> int:
-        return -(-len(self) // self.chunk_steps)
-
-    def _positions(self, first_chunk: int, chunks: int) -> Array:
-        first = self.start_step + first_chunk * self.chunk_steps
-        end = first + chunks * self.chunk_steps
-        step = np.arange(first, end if self.end_step is None else min(end, self.end_step))
-        own_rows = np.arange(self.host_rows) + self.host * self.host_rows
-        return (step[:, None] * self.batch_size + own_rows).ravel()
-
-    def _rows(self, chunk: int) -> Array:
-        chunk_rows = self.chunk_steps * self.host_rows
-        at_once = max(1, _ORDER_ROWS // chunk_rows)
-        block, place = divmod(chunk, at_once)
-        if (rows := self._ordered.get(block)) is None:
-            rows = self.order(self._positions(block * at_once, at_once))
-            # Threads may be in two neighbouring blocks at once.
-            for old in [old for old in self._ordered.copy() if abs(old - block) > 1]:
-                self._ordered.pop(old, None)
-            self._ordered[block] = rows
-        return rows[place * chunk_rows : (place + 1) * chunk_rows]
-
-    def read_chunk(self, chunk: int) -> dict[str, Array]:
-        """The rows of `chunk_steps` steps, as one flat dict. Safe from any thread."""
-        rows, position = self._rows(chunk), self._positions(chunk, 1)
-        batch = self._read(rows, position)
-        if "audio" in batch:
-            self._transform(batch["audio"], rows, position, batch.get("start"))
-        if self.unmasked is not None:
-            batch["mask"] = position < self.unmasked
-        return {name: batch[name] for name in batch if name in self.features or name == "mask"}
-
-    def _read(self, rows: Array, position: Array) -> dict[str, Array]:
-        gather = self.examples.gather
-        if not self.augment.jitter:
-            return self.examples.many(rows, self.features)
-        room = gather.length[gather.plan.recording[rows]] - gather.require_window()
-        start = self.augment.moved(gather.plan.start[rows], room, position, self.seed)
-        needs_level = "rms" in self.features
-        batch = self.examples.many(rows, (*self.features, "start", *["audio"] * needs_level), start)
-        if needs_level:
-            audio = batch["audio"].reshape(len(rows), -1)
-            batch["rms"] = rms_of(row_energy(audio), audio.shape[1])
-        return batch
-
-    def _transform(self, audio: Array, rows: Array, position: Array, start: Array | None) -> None:
-        flat = audio.reshape(len(audio), -1)
-        if self.normalize:
-            apply_normalize(flat, self.normalize)
-        if self.augment.changes_samples:
-            self.augment.apply(flat, position, self.seed)
-        if self.augment.noise_db is not None:
-            plan = self.examples.gather.plan
-            start = plan.start[rows] if start is None else start
-            self.examples.gather.zero_padding(audio, plan.recording[rows], start)
+    @cached_property
+    def reader(self) -> StepReader:
+        """The reader behind `batches[k]`."""
+        return StepReader(self)
 
 
 def require_divisible(batch_size: int, parts: int, what: str) -> None:
     if batch_size % parts:
         below = batch_size // parts * parts
-        sizes = listing(size for size in (below, below + parts) if size).replace(", ", " or ")
+        sizes = " or ".join(str(size) for size in (below, below + parts) if size)
         raise UsageError(
             f"A batch of {batch_size} cannot be shared equally by {parts} {what}. "
             f"A batch size of {sizes} would work."

@@ -5,37 +5,49 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import tensorflow as tf
 
-from nsynth_windowed.read.examples import RECORDING_ROW
-from nsynth_windowed.read.names import find_label
-from nsynth_windowed.schema import Array, nest, window_columns
+from nsynth_windowed.read.batches import require_divisible
+from nsynth_windowed.read.examples import INDEX, RECORDING_ROW, find_name
+from nsynth_windowed.read.steps import StepReader
+from nsynth_windowed.schema import Array, nest
 
 if TYPE_CHECKING:
     from nsynth_windowed.read.batches import Batches
 
+_WORTH_CUTTING_STEPS = 3
+
 
 def to_dataset(batches: "Batches", label: str | None, context: Any) -> Any:
-    pieces = 1
+    """What `Batches.to_tf` returns."""
+    examples, replicas = batches.selection.examples, 1
     if context:
-        batches, pieces = batches.for_replicas(context)
-    target = None
-    if label is not None:
-        target = find_label(label, batches.examples.labels).name
-        batches = batches.replace(features=("audio", target))
+        host, hosts = context.input_pipeline_id, context.num_input_pipelines
+        replicas = max(1, context.num_replicas_in_sync // hosts)
+        require_divisible(batches.batch_size, replicas * hosts, "replicas")
+        batches = batches.for_host(host, hosts, "the input context")
+    target = None if label is None else find_name(label, examples.all_features)
+    features = batches.features if target is None else ("audio", target)
     # Each array that Python hands over is converted under the GIL, so TensorFlow looks up labels.
-    tables = _label_tables(batches)
-    own = [name for name in batches.features if name not in tables]
+    looked_up = [n for n in features if n in examples.labels and n not in examples.per_window]
+    with tf.device("CPU"):
+        tables = {
+            n: tf.constant(examples.split.label_values(examples.labels[n])) for n in looked_up
+        }
+    own = [name for name in features if name not in tables]
     batches = batches.replace(features=(*own, RECORDING_ROW))
-    specs = _specs(batches, batches.host_rows // pieces)
-
+    reader, specs = StepReader(batches), _specs(batches, batches.host_rows // replicas)
     # Cutting a chunk into batches copies it, so a chunk that is one batch is passed as it is.
-    stack = [-1] if batches.chunk_steps * pieces > 1 else []
+    if reader.chunk_steps <= _WORTH_CUTTING_STEPS:
+        reader.chunk_steps = 1
+    stack = [-1] if reader.chunk_steps * replicas > 1 else []
 
     def read(chunk: Array) -> list[Array]:
-        columns = batches.read_chunk(int(chunk))
+        columns = reader.read_chunk(int(chunk))
         return [columns[name].reshape(*stack, *shape) for name, (shape, _) in specs.items()]
 
     def read_chunk(chunk: Any) -> Any:
-        columns = tf.numpy_function(read, [chunk], [dtype for _, dtype in specs.values()])
+        # A chunk depends on its number alone, which is what lets an iterator be checkpointed.
+        dtypes = [dtype for _, dtype in specs.values()]
+        columns = tf.numpy_function(read, [chunk], dtypes, stateful=False)
         batch = dict(zip(specs, tf.nest.flatten(columns), strict=True))
         for name, (shape, _) in specs.items():
             batch[name].set_shape([None] * len(stack) + shape)
@@ -47,32 +59,25 @@ def to_dataset(batches: "Batches", label: str | None, context: Any) -> Any:
         return batch["audio"], batch[target], *weights
 
     is_endless = batches.end_step is None
-    dataset = tf.data.Dataset.range(np.iinfo(np.int64).max if is_endless else batches.chunks)
-    dataset = dataset.map(read_chunk, num_parallel_calls=batches.threads, deterministic=True)
+    dataset = tf.data.Dataset.range(np.iinfo(np.int64).max if is_endless else reader.chunks)
+    dataset = dataset.map(read_chunk, num_parallel_calls=reader.threads, deterministic=True)
     if stack:
         dataset = dataset.unbatch()
-    count = tf.data.INFINITE_CARDINALITY if is_endless else len(batches) * pieces
+    count = tf.data.INFINITE_CARDINALITY if is_endless else len(batches) * replicas
     options = tf.data.Options()
     # Each host's rows are already its own; sharding them again would drop most.
     options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
     return dataset.apply(tf.data.experimental.assert_cardinality(count)).with_options(options)
 
 
-def _label_tables(batches: "Batches") -> dict[str, Any]:
-    """A value per recording, for each feature that is the same in all of its windows."""
-    examples = batches.examples
-    names = [name for name in batches.features if name not in ("audio", *examples.per_window)]
-    with tf.device("CPU"):
-        return {name: tf.constant(examples.recording_column(name)) for name in names}
-
-
 def _specs(batches: "Batches", rows: int) -> dict[str, tuple[list[int], Any]]:
-    """The shape and type of each feature of a batch."""
-    gather = batches.examples.gather
-    audio = gather.schema.audio
-    specs: dict[str, Any] = {c.name: ([rows], c.dtype) for c in window_columns(gather.config)}
-    specs[RECORDING_ROW] = ([rows], np.intp)
-    served = audio.dtype if gather.config.pcm else np.float32
-    specs["audio"] = ([rows, *audio.shape(gather.window)], served)
+    """The shape and type of each feature that Python hands over for a batch."""
+    examples = batches.selection.examples
+    specs: dict[str, Any] = {RECORDING_ROW: ([rows], np.intp), INDEX: ([rows], np.int64)}
+    specs |= {name: ([rows], examples.labels[name].dtype) for name in examples.per_window}
+    for name, track in examples.tracks.items():
+        is_scaled = name == "audio" and not examples.split.config.pcm
+        shape = [rows, *track.example_shape(examples.items(name))]
+        specs[name] = (shape, np.float32 if is_scaled else np.dtype(track.dtype))
     chosen = {name: specs[name] for name in batches.features}
     return chosen | ({} if batches.unmasked is None else {"mask": ([rows], tf.bool)})

@@ -1,30 +1,146 @@
-"""Streams the files out of a tar archive, once, writing nothing."""
+"""Reads the files of a tar or zip archive, and refuses what is unsafe or past the limits."""
 
 import hashlib
 import io
+import lzma
+import re
+import stat
 import tarfile
+import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
-from pathlib import PurePosixPath
+from contextlib import ExitStack, contextmanager
+from pathlib import Path, PurePosixPath
 from typing import Any, Protocol
 
 from isal import igzip_threaded, isal_zlib
 
-from nsynth_windowed.errors import SourceError
+from nsynth_windowed.errors import SourceError, call
 from nsynth_windowed.progress import bar, size_text
+
+Members = Iterator[tuple[PurePosixPath, bytes]]
 
 # The examples.json of NSynth's train split, by far its largest member, is under 200 MB.
 MOST_JSON_BYTES = 400_000_000
 MOST_MEMBER_BYTES = 64_000_000
 _BLOCK = 1 << 20
 _TAR_BUFFER = 1 << 16
-_DAMAGE: tuple[Any, ...] = (tarfile.TarError, EOFError, OSError, isal_zlib.error, zlib.error)
+_MAGIC = re.compile(rb"PK\x03\x04|PK\x05\x06|\x1f\x8b|BZh[1-9]|\xfd7zXZ|.{257}ustar", re.DOTALL)
+_SUFFIXES = (".tar", ".gz", ".tgz", ".bz2", ".xz", ".zip")
+_DAMAGE: tuple[Any, ...] = (
+    *(tarfile.TarError, zipfile.BadZipFile, NotImplementedError, EOFError, OSError),
+    *(isal_zlib.error, zlib.error, lzma.LZMAError),
+)
 
 
 class Readable(Protocol):
     def read(self, size: int, /) -> bytes | None: ...
+
+
+class _Unsafe(Exception):
+    def __init__(self, member: str, reason: str) -> None:
+        super().__init__(f"its member {member!r} {reason}")
+
+
+def is_archive(path: Path) -> bool:
+    """Whether a regular file is an archive, or is meant to be one."""
+    with path.open("rb") as file:
+        return bool(_MAGIC.match(file.read(512))) or path.suffix.lower() in _SUFFIXES
+
+
+def archive_members(path: Path) -> Members:
+    """Each regular file's path and content. Ends only if the whole archive was sound."""
+    with path.open("rb") as file:
+        if not (path.is_file() and file.peek(2).startswith(b"PK")):
+            yield from tar_members(file, str(path), path.stat().st_size or None)
+            return
+        with _explained(str(path)), zipfile.ZipFile(file) as archive:
+            members = [member for member in archive.infolist() if not member.is_dir()]
+            for member in members:
+                is_plain = stat.S_IFMT(member.external_attr >> 16) in (0, stat.S_IFREG)
+                _require_safe(member.filename.replace("\\", "/"), member.file_size, is_plain)
+                if member.flag_bits & 1:
+                    raise _Unsafe(member.filename, "is encrypted")
+            with bar(f"Reading {path.name}", len(members), " files") as progress:
+                for member in members:
+                    yield PurePosixPath(_zip_name(member)), archive.read(member)
+                    progress.update()
+
+
+def _zip_name(member: zipfile.ZipInfo) -> str:
+    """A member's name. Most archivers write UTF-8 without the flag that says so."""
+    name = member.filename.replace("\\", "/")
+    if member.flag_bits & 0x800:
+        return name
+    return name.encode("cp437").decode(errors="backslashreplace")
+
+
+def tar_members(
+    stream: Readable, name: str, size: int | None, sha256: str | None = None
+) -> Members:
+    """The members of a tar stream, which must have this checksum if one is given."""
+    with _explained(name), ExitStack() as stack:
+        progress = stack.enter_context(bar(f"Reading {PurePosixPath(name).name}", size, "B"))
+        tap = _Tap(stream, progress.update, hashed=sha256 is not None)
+        packed = stack.enter_context(io.BufferedReader(tap))
+        data: Any = packed
+        if packed.peek(2)[:2] == b"\x1f\x8b":
+            # ISA-L on a thread of its own: this inflate is what limits a build.
+            data = stack.enter_context(igzip_threaded.open(packed))
+        with tarfile.open(None, "r|*", data, _TAR_BUFFER, tarinfo=_CheckedMember) as archive:
+            yield from _files(archive)
+        while data.read(_BLOCK):  # Both checksums need the very end.
+            pass
+        if tap.sha256() != sha256:
+            raise SourceError(
+                f"{name} has the SHA-256 {tap.sha256()}, not the official {sha256}. Get it again, "
+                f"or build it under a name of your own: {call('build', 'notes', source=name, name='my_notes')}"
+            )
+
+
+@contextmanager
+def _explained(name: str) -> Iterator[None]:
+    try:
+        yield
+    except _Unsafe as reason:
+        raise SourceError(
+            f"{name} is refused: {reason}. If you trust it, extract it and give the folder."
+        ) from None
+    except _DAMAGE as error:
+        raise SourceError(
+            f"{name} is cut, damaged or no tar or zip archive ({error}). Get it again."
+        ) from error
+
+
+def _require_safe(name: str, size: int, is_plain: bool = True) -> None:
+    most = MOST_JSON_BYTES if name.endswith(".json") else MOST_MEMBER_BYTES
+    if not 0 <= size <= most:
+        raise _Unsafe(name, f"claims {size_text(size)}; the limit is {size_text(most)}")
+    if name.startswith("/") or ".." in name.split("/"):
+        raise _Unsafe(name, "points outside the archive")
+    if not is_plain:
+        raise _Unsafe(name, "is a link or another special file")
+
+
+def _files(archive: Any) -> Members:
+    while member := archive.next():
+        archive.members.clear()  # It would grow by a header per note.
+        is_file = member.isfile() and not member.issparse()
+        _require_safe(member.name, member.size, is_file or member.isdir())
+        if is_file:
+            content = archive.fileobj.read(member.size)
+            if len(content) < member.size:
+                raise EOFError("unexpected end of data")
+            yield PurePosixPath(member.name), content
+
+
+class _CheckedMember(tarfile.TarInfo):
+    """A member whose size is refused as soon as it is read: tarfile loads long headers itself."""
+
+    def _proc_member(self, archive: tarfile.TarFile) -> tarfile.TarInfo:
+        _require_safe(self.name, self.size)
+        return super()._proc_member(archive)  # type: ignore[misc]
 
 
 class _Tap(io.RawIOBase):
@@ -53,69 +169,5 @@ class _Tap(io.RawIOBase):
         return self._hasher.hexdigest() if self._hasher else None
 
     def close(self) -> None:
-        self._pool.shutdown()
+        self._pool.shutdown(wait=False)
         super().close()
-
-
-class _CheckedMember(tarfile.TarInfo):
-    """Refuses an absurd size as soon as it is read: tarfile loads extended headers by itself."""
-
-    def _proc_member(self, archive: tarfile.TarFile) -> tarfile.TarInfo:
-        _require_sane_size(self)
-        return super()._proc_member(archive)  # type: ignore[misc]
-
-
-def _require_sane_size(member: tarfile.TarInfo) -> None:
-    most = MOST_JSON_BYTES if member.name.endswith(".json") else MOST_MEMBER_BYTES
-    if not 0 <= member.size <= most:
-        raise _Unsafe(member, f"claims {size_text(member.size)}; the limit is {size_text(most)}")
-
-
-class _Unsafe(Exception):
-    def __init__(self, member: tarfile.TarInfo, reason: str) -> None:
-        super().__init__(f"its member {member.name!r} {reason}")
-
-
-def tar_members(
-    stream: Readable, name: str, size: int | None, sha256: str | None = None
-) -> Iterator[tuple[PurePosixPath, bytes]]:
-    """Each regular file's path and content. Ends only if the whole archive was sound."""
-    try:
-        with ExitStack() as stack:
-            progress = stack.enter_context(bar(f"Reading {PurePosixPath(name).name}", size, "B"))
-            tap = _Tap(stream, progress.update, hashed=sha256 is not None)
-            packed = stack.enter_context(io.BufferedReader(tap))
-            data: Any = packed
-            if packed.peek(2)[:2] == b"\x1f\x8b":
-                # ISA-L on a thread of its own: this inflate is what limits a build.
-                data = stack.enter_context(igzip_threaded.open(packed))
-            with tarfile.open(None, "r|*", data, _TAR_BUFFER, tarinfo=_CheckedMember) as archive:
-                yield from _files(archive)
-            while data.read(_BLOCK):  # Both checksums need the very end.
-                pass
-            if (found := tap.sha256()) != sha256:
-                raise SourceError(
-                    f"{name} has the SHA-256 {found}, not the official {sha256}. Get it again, or "
-                    "build it under a name of your own with `nsynth-windowed build --source`."
-                )
-    except _Unsafe as reason:
-        raise SourceError(
-            f"{name} is refused: {reason}. Pack it again with only plain files and folders."
-        ) from None
-    except _DAMAGE as error:
-        raise SourceError(
-            f"{name} is cut, damaged or no tar archive ({error}). Get it again."
-        ) from error
-
-
-def _files(archive: Any) -> Iterator[tuple[PurePosixPath, bytes]]:
-    while member := archive.next():
-        archive.members.clear()  # It would grow by a header per note.
-        path = PurePosixPath(member.name)
-        _require_sane_size(member)
-        if path.is_absolute() or ".." in path.parts:
-            raise _Unsafe(member, "points outside the archive")
-        if member.isfile() and not member.issparse():
-            yield path, archive.extractfile(member).read()
-        elif not member.isdir():
-            raise _Unsafe(member, "is a link or another special file")

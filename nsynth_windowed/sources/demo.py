@@ -1,4 +1,4 @@
-"""Synthetic notes in NSynth's layout, for the `demo` subset and for dummy_data/.
+"""Synthetic notes in NSynth's layout, for the `demo` subset.
 
 All arithmetic is on integers, since `sin` and `exp` differ in their last bit between machines.
 """
@@ -6,14 +6,15 @@ All arithmetic is on integers, since `sin` and `exp` differ in their last bit be
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from typing import Any
 
 import numpy as np
 
 from nsynth_windowed.config import SPLITS, VERSION
-from nsynth_windowed.schema import Array
+from nsynth_windowed.schema import Array, wav_bytes
 from nsynth_windowed.sources import nsynth
+from nsynth_windowed.sources.archive import Members
 from nsynth_windowed.sources.nsynth_labels import (
     AUDIO,
     FAMILIES,
@@ -21,7 +22,6 @@ from nsynth_windowed.sources.nsynth_labels import (
     NOTE_SAMPLES,
     QUALITIES,
 )
-from nsynth_windowed.wav import wav_bytes
 
 
 @dataclass(frozen=True)
@@ -63,13 +63,6 @@ DEMO_NOTES: tuple[Note, ...] = tuple(
     for pitch in pitches
     for velocity in velocities
 )
-DUMMY_NOTES: tuple[Note, ...] = (
-    ("train", "bass", 36, 127),
-    ("train", "mallet", 69, 50),
-    ("train", "synth_lead", 57, 50),
-    ("valid", "flute", 60, 75),
-    ("test", "guitar", 45, 100),
-)
 
 
 def synthesise(family: str, pitch: int, velocity: int, variant: int) -> Array:
@@ -100,7 +93,7 @@ def _sine(phase: Array) -> Array:
     return (1 - 2 * is_negative) * (16 * arch * _ONE // (5 * half * half - 4 * arch))
 
 
-def members(notes: Iterable[Note]) -> nsynth.Members:
+def members(notes: Iterable[Note]) -> Members:
     """The files of these notes. As in NSynth, train has instruments of its own."""
     examples: dict[str, dict[str, Any]] = {}
     for number, (split, family, pitch, velocity) in enumerate(notes):
@@ -130,21 +123,11 @@ def members(notes: Iterable[Note]) -> nsynth.Members:
         yield PurePosixPath(f"nsynth-{split}/{nsynth.EXAMPLES}"), content
 
 
-def write_dummy_data(folder: Path) -> None:
-    for path, content in members(DUMMY_NOTES):
-        (folder / path).parent.mkdir(parents=True, exist_ok=True)
-        (folder / path).write_bytes(content)
+class Demo(nsynth.Stream):
+    """The source of the `demo` subset."""
 
+    def __init__(self) -> None:
+        super().__init__("the demo", f"demo {VERSION}", len(DEMO_NOTES), {"kind": "demo"})
 
-class Demo(nsynth.Notes):
-    kind = "demo"
-    where = "the demo"
-
-    def members(self) -> nsynth.Members:
+    def members(self) -> Members:
         return members(DEMO_NOTES)
-
-    def stamp(self) -> str:
-        return f"demo {VERSION}"
-
-    def expected_notes(self) -> int:
-        return len(DEMO_NOTES)

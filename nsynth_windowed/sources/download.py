@@ -2,23 +2,24 @@
 
 import hashlib
 import io
+import socket
 import threading
-import time
 from collections.abc import Sequence
-from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from nsynth_windowed.errors import SourceError
-from nsynth_windowed.locks import locked
 from nsynth_windowed.progress import bar, say
-from nsynth_windowed.store.files import sync
+from nsynth_windowed.store.directory import sync
 
-FIRST_CONTACT_SECONDS = 7.0
+CONNECT_SECONDS = 4.0
 STALL_SECONDS = 30.0
 FIRST_PAUSE_SECONDS = 0.5
-MOST_FAILURES_IN_A_ROW = 7
+_MOST_FAILURES_IN_A_ROW = 7
+_MOST_PAUSE_SECONDS = 600
 _BLOCK = 1 << 18
 
 
@@ -41,40 +42,58 @@ class RemoteStream(io.RawIOBase):
     """A remote file from `offset` on, which reconnects where a connection drops or stalls."""
 
     def __init__(self, remote: Remote, urls: Sequence[str], offset: int = 0) -> None:
+        # Imported here to keep them out of the start-up of everything that only reads.
+        import tenacity
+        from urllib3.exceptions import HTTPError
+
         self._remote, self._urls, self._offset = remote, list(urls), offset
         self._response: Any = None
         self._ever_answered = False
-        self._failures = 0
+        self._asked_pause = 0.0
         self._problems: dict[str, str] = {}
+        self._retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type((OSError, HTTPError)),
+            after=self._move_on,
+            stop=lambda state: not self._urls or state.attempt_number >= _MOST_FAILURES_IN_A_ROW,
+            wait=self._pause,
+            retry_error_callback=self._give_up,
+        )
 
     def readable(self) -> bool:
         return True
 
     def read(self, size: int = _BLOCK, /) -> bytes:
-        # Imported here to keep it out of the start-up of everything that only reads.
-        from urllib3.exceptions import HTTPError
+        size = min(size, _BLOCK, self._remote.size - self._offset)
+        block = self._retrying(self._read_once, size) if size > 0 else b""
+        self._offset += len(block)
+        return block
 
-        while self._offset < self._remote.size:
-            try:
-                self._response = self._response or self._connect()
-                block = self._receive(min(size, _BLOCK, self._remote.size - self._offset))
-            except (OSError, HTTPError) as error:
-                self._recover(error)
-            else:
-                self._offset += len(block)
-                self._failures = 0
-                return block
-        return b""
+    def _read_once(self, size: int) -> bytes:
+        if self._response is None:
+            self._connect()
+        return self._receive(size)
 
     def _receive(self, size: int) -> bytes:
-        if block := self._response.raw.read1(size):
-            return block
-        raise ConnectionError("the connection ended early")
+        block = self._response.raw.read1(size)
+        if not block:
+            raise ConnectionError("the connection ended early")
+        return block
 
-    def _connect(self) -> Any:
-        self._response = response = self._request()
-        self._ever_answered = True
+    def _connect(self) -> None:
+        import requests
+        import urllib3
+
+        url, headers = self._urls[0], {"Accept-Encoding": "identity"}
+        if self._offset:
+            headers["Range"] = f"bytes={self._offset}-"
+        if not self._ever_answered and not requests.utils.get_environ_proxies(url):
+            _require_name_service(url)
+        timeout, verify = (CONNECT_SECONDS, STALL_SECONDS), self._remote.verify_ssl
+        response = requests.get(url, headers=headers, stream=True, timeout=timeout, verify=verify)
+        self._response, self._ever_answered = response, True
         if response.status_code in (408, 429) or response.status_code >= 500:
+            with suppress(urllib3.exceptions.InvalidHeader):
+                self._asked_pause = urllib3.Retry().get_retry_after(response.raw) or 0
             raise ConnectionError(f"HTTP {response.status_code}")
         if response.status_code not in (200, 206):
             raise _WrongFile(f"HTTP {response.status_code}")
@@ -90,46 +109,25 @@ class RemoteStream(io.RawIOBase):
         repeated = self._offset - int(first)
         while repeated:
             repeated -= len(self._receive(min(repeated, _BLOCK)))
-        return response
 
-    def _request(self) -> Any:
-        import requests
-
-        headers = {"Accept-Encoding": "identity"}
-        if self._offset:
-            headers["Range"] = f"bytes={self._offset}-"
-        url, verify = self._urls[0], self._remote.verify_ssl
-        answer: Future[Any] = Future()
-
-        def ask() -> None:
-            try:
-                answer.set_result(
-                    requests.get(
-                        url, headers=headers, stream=True, timeout=STALL_SECONDS, verify=verify
-                    )
-                )
-            except Exception as error:
-                answer.set_exception(error)
-
-        # No socket timeout covers a name look-up, so a thread is left behind if that hangs.
-        threading.Thread(target=ask, daemon=True).start()
-        first_contact = FIRST_CONTACT_SECONDS / len(self._remote.urls)
-        return answer.result(2 * STALL_SECONDS if self._ever_answered else first_contact)
-
-    def _recover(self, error: Exception) -> None:
+    def _move_on(self, state: Any) -> None:
+        """After a failure, turn to the next address."""
         self._hang_up()
-        url = self._urls.pop(0)
-        self._problems[url] = _cause(error)
+        error, url = state.outcome.exception(), self._urls.pop(0)
+        self._problems[_shown(url)] = _cause(error)
         # With no answer yet, there is likely no network, and waiting would only hide that.
         if self._ever_answered and not isinstance(error, _WrongFile):
             self._urls.append(url)
-        self._failures += 1
-        if not self._urls or self._failures >= MOST_FAILURES_IN_A_ROW:
-            tried = "; ".join(f"{url}: {problem}" for url, problem in self._problems.items())
-            raise SourceError(f"Could not download {self._remote.name} ({tried}).") from None
-        if self._ever_answered:
-            say(f"{url}: {self._problems[url]}. Going on from byte {self._offset:,}.")
-            time.sleep(FIRST_PAUSE_SECONDS * (2 ** (self._failures - 1) - 1))
+            say(f"{_shown(url)}: {_cause(error)}. Going on from byte {self._offset:,}.")
+
+    def _pause(self, state: Any) -> float:
+        backoff = FIRST_PAUSE_SECONDS * (2 ** (state.attempt_number - 1) - 1)
+        asked, self._asked_pause = min(self._asked_pause, _MOST_PAUSE_SECONDS), 0
+        return max(backoff, asked) if self._ever_answered else 0
+
+    def _give_up(self, state: Any) -> None:
+        tried = "; ".join(f"{url}: {problem}" for url, problem in self._problems.items())
+        raise SourceError(f"Could not download {self._remote.name} ({tried}).")
 
     def _hang_up(self) -> None:
         if self._response is not None:
@@ -141,10 +139,30 @@ class RemoteStream(io.RawIOBase):
         super().close()
 
 
+def _require_name_service(url: str) -> None:
+    """Give up on a name look-up that hangs, which no socket timeout covers."""
+
+    def look_up() -> None:
+        with suppress(OSError):
+            socket.getaddrinfo(urlsplit(url).hostname, None)
+
+    thread = threading.Thread(target=look_up, daemon=True)
+    thread.start()
+    thread.join(CONNECT_SECONDS)
+    if thread.is_alive():
+        raise TimeoutError("no answer in time")
+
+
+def _shown(url: str) -> str:
+    """A mirror's URL without its password."""
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+
 def _cause(error: BaseException) -> str:
     while error.__context__:
         error = error.__context__
-    return str(error) or "no answer in time"
+    return str(error)
 
 
 def partial_path(path: Path) -> Path:
@@ -154,20 +172,19 @@ def partial_path(path: Path) -> Path:
 def download(remote: Remote, path: Path) -> None:
     """Make `path` the remote file. An interrupted call is continued by the next."""
     partial = partial_path(path)
-    with locked(path):
-        # Wrong bytes may be an earlier run's or one server's, so each address gets a clean start.
-        turns = [0] * partial.exists() + list(range(len(remote.urls)))
-        for turn in turns:
-            if path.exists():
-                return
-            found = _complete(remote, remote.urls[turn:] + remote.urls[:turn], partial)
-            if found == remote.sha256:
-                sync(partial)
-                partial.replace(path)
-                return
-            partial.unlink()
+    # Wrong bytes may be an earlier run's or one server's, so each address gets a clean start.
+    first_addresses = list(range(len(remote.urls)))
+    if partial.exists():
+        first_addresses.insert(0, 0)
+    for first in first_addresses:
+        found = _complete(remote, remote.urls[first:] + remote.urls[:first], partial)
+        if found == remote.sha256:
+            sync(partial)
+            partial.replace(path)
+            return
+        partial.unlink()
     raise SourceError(
-        f"{remote.name} from {remote.urls[0]} has the SHA-256 {found}, not the official "
+        f"{remote.name} from {_shown(remote.urls[0])} has the SHA-256 {found}, not the official "
         f"{remote.sha256}, and was deleted. Try again later or from a mirror."
     )
 

@@ -1,195 +1,234 @@
-"""Notes in NSynth's layout, `nsynth-<split>/audio/<id>.wav` and `nsynth-<split>/examples.json`."""
+"""Notes with NSynth's `examples.json`: streamed from its archives, or in other people's copies."""
 
 import abc
 import io
+import posixpath
+import re
 import wave
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nsynth_windowed.errors import SourceError, listing
-from nsynth_windowed.progress import bar
-from nsynth_windowed.schema import Array, Schema
-from nsynth_windowed.sources import nsynth_labels
-from nsynth_windowed.sources.archive import tar_members
-from nsynth_windowed.sources.source import (
-    SPLIT_FOLDERS,
-    Catalog,
-    Facts,
-    Keep,
-    Piece,
-    Source,
-    Survey,
-    UserSource,
-    file_stamp,
+from nsynth_windowed.errors import SourceError, UsageError, listing, option, options
+from nsynth_windowed.schema import Array
+from nsynth_windowed.sources.archive import Members, archive_members
+from nsynth_windowed.sources.nsynth_labels import (
+    AUDIO,
+    LABEL_NAMES,
+    LABELS,
+    NOTE_SAMPLES,
+    NOTES_IN_SPLIT,
+    parse_examples,
 )
-from nsynth_windowed.store.files import digest_of
+from nsynth_windowed.sources.recording import Part, Recording, Remark, Remarks, Source
+from nsynth_windowed.sources.settings import Settings
+from nsynth_windowed.sources.splits import by_ratios, meaning
+from nsynth_windowed.store.directory import file_identity
+from nsynth_windowed.store.fingerprint import digest_of
 
-Members = Iterator[tuple[PurePosixPath, bytes]]
+if TYPE_CHECKING:
+    from nsynth_windowed.sources.labels import Labelling
+
 EXAMPLES = "examples.json"
 # Both from the official test split: 92,840 of 118,784 windows, and 4,096 notes in 350 MB.
-_SOUND_SHARE = 0.78
+SOUND_SHARE = 0.78
 _PACKED_NOTE_BYTES = 85_000
+_OFFICIAL_MEMBER = re.compile(
+    r"(?:.*/)?nsynth-(train|valid|test)/(examples\.json|audio/[^./][^/]*\.(?i:wav))"
+)
 
 
-class Notes(Source):
-    """Reads files in any order: the labels may come last."""
+class Stream(Source):
+    """Files in the official layout, read once and in any order: the labels may come last."""
 
-    audio = nsynth_labels.AUDIO
-    kind: str
-    where: str
+    audio, labels, sound_share = AUDIO, LABELS, SOUND_SHARE
+    lists_digests = False
+
+    def __init__(self, where: str, key: str, notes: int, origin: dict[str, Any]) -> None:
+        self.where, self._key, self._notes, self.origin = where, key, notes, origin
 
     @abc.abstractmethod
     def members(self) -> Members: ...
 
-    @abc.abstractmethod
-    def stamp(self) -> str:
-        """Changes when the members do."""
+    def lengths(self) -> Array:
+        return np.full(self._notes, NOTE_SAMPLES)
 
-    @abc.abstractmethod
-    def expected_notes(self) -> int: ...
+    def parts(self) -> list[Part]:
+        return [Part(self._key, self._read)]
 
-    def survey(self) -> Survey:
-        lengths = np.full(self.expected_notes(), nsynth_labels.NOTE_SAMPLES)
-        return Survey(nsynth_labels.SCHEMA, lengths, _SOUND_SHARE)
-
-    def pieces(self) -> list[Piece]:
-        return [Piece(self.stamp(), self.read)]
-
-    def _parts(self) -> Iterator[tuple[str, PurePosixPath, bytes]]:
+    def _layout_members(self) -> Iterator[tuple[str, PurePosixPath, bytes]]:
         """The members that matter, each with its split."""
         for path, content in self.members():
-            is_note = path.suffix.lower() == ".wav" and path.parent.name == "audio"
-            if (is_note or path.name == EXAMPLES) and not path.name.startswith("."):
-                folder = path.parent.parent if is_note else path.parent
-                yield _split_of(folder.name), path, content
+            match = _OFFICIAL_MEMBER.fullmatch(str(path))
+            if match:
+                yield match[1], path, content
+            elif path.suffix.lower() == ".wav" and not path.name.startswith("."):
+                raise SourceError(
+                    f"{path} in {self.where} lies outside nsynth-<split>/audio, unlike the first "
+                    "notes. Extract the archive and give the folder."
+                )
 
-    def read(self, keep: Keep) -> Facts:
-        labels: dict[str, dict[str, Any]] = defaultdict(dict)
-        lengths: dict[str, dict[str, int]] = defaultdict(dict)
-        inventory, may_change = {}, isinstance(self, UserSource)
-        for split, path, content in self._parts():
+    def _read(self) -> Iterator[Recording | Remark]:
+        entries: dict[str, dict[str, Any]] = defaultdict(dict)
+        labels: dict[str, dict[str, dict[str, Any]]] = defaultdict(dict)
+        for split, path, content in self._layout_members():
             where = f"{path} in {self.where}"
-            if (key := f"{split}/{path.name}") in inventory:
-                raise SourceError(f"{where} is the second {key}. Remove one of them.")
-            inventory[key] = digest_of(content) if may_change else ""
+            if entries[split] if path.name == EXAMPLES else path.stem in labels[split]:
+                raise SourceError(f"{where} is the second {split}/{path.name}. Remove one of them.")
+            if self.lists_digests:
+                yield Remark("inventory", f"{split}/{path.name}", digest_of(content))
             if path.name == EXAMPLES:
-                labels[split] = nsynth_labels.parse_examples(content, where)
+                entries[split] = parse_examples(content, where)
             else:
-                samples = _samples(content, where)
-                lengths[split][path.stem] = len(samples)
-                keep(split, path.stem, [samples])
-        self._require_pairs(labels, lengths)
-        sizes = sorted({size for split in lengths.values() for size in split.values()})
-        return {"labels": labels, "lengths": sizes, "inventory": inventory if may_change else {}}
-
-    def _require_pairs(self, labels: dict[str, Any], notes: dict[str, Any]) -> None:
-        for split in {*labels, *notes}:
-            if unlabelled := notes[split].keys() - labels[split].keys():
-                raise SourceError(
-                    f"In {self.where}, these notes of {split} have no entry in {EXAMPLES}: "
-                    f"{listing(sorted(unlabelled))}. Add the entries or remove the files."
-                )
-            if absent := labels[split].keys() - notes[split].keys():
-                raise SourceError(
-                    f"In {self.where}, these entries of {split}'s {EXAMPLES} have no WAV: "
-                    f"{listing(sorted(absent))}. Add the files or remove the entries."
-                )
-        if not any(notes.values()):
-            raise SourceError(
-                f"{self.where} holds no notes as nsynth-<split>/audio/<id>.wav beside an "
-                f"{EXAMPLES}. For other audio, extract it and give the folder."
-            )
-
-    def catalog(self, facts: Sequence[Facts]) -> Catalog:
-        (found,) = facts
-        length = found["lengths"][0] if len(found["lengths"]) == 1 else None
-        schema = Schema(self.audio, nsynth_labels.LABELS, length)
-        labels = {split: notes for split, notes in found["labels"].items() if notes}
-        return Catalog(schema, labels, {"kind": self.kind}, found["inventory"])
+                to_come = labels[split][path.stem] = {}
+                yield Recording(split, path.stem, [_samples(content, where)], to_come)
+        if not any(labels.values()):
+            raise SourceError(f"{self.where} holds no notes as nsynth-<split>/audio/<id>.wav.")
+        for split in {*labels, *entries}:
+            known = entries[split]
+            _require_entries(list(labels[split]), known, split, self.where)
+            for name, values in labels[split].items():
+                values.update(zip(LABEL_NAMES, known.pop(name), strict=True))
+            if known:
+                yield Remark("absent", split, len(known))
 
 
-class UserNotes(Notes, UserSource):
-    """Any folder or archive in the layout, under a name of the user's."""
+class UserArchive(Stream):
+    """A tar archive in the official layout, under a name of the user's."""
 
-    kind = "nsynth_layout"
+    lists_digests = True
 
     def __init__(self, path: Path) -> None:
-        self.path, self.where = path, str(path)
-
-    @cached_property
-    def _files(self) -> list[Path]:
-        return [file for folder in split_folders(self.path) for file in layout_files(folder)]
+        self._path = path
+        notes = path.stat().st_size // _PACKED_NOTE_BYTES + 1
+        origin = {"kind": "nsynth_layout", "settings": Settings().stored(AUDIO)}
+        super().__init__(str(path), file_identity(path), notes, origin)
 
     def members(self) -> Members:
-        if self.path.is_dir():
-            yield from folder_members(self._files)
-        else:
-            with self.path.open("rb", buffering=0) as file:
-                yield from tar_members(file, self.where, self.path.stat().st_size or None)
-
-    def stamp(self) -> str:
-        return files_stamp(self._files if self.path.is_dir() else [self.path])
-
-    def expected_notes(self) -> int:
-        if self.path.is_dir():
-            return max(1, len(self._files) - 1)
-        return self.path.stat().st_size // _PACKED_NOTE_BYTES + 1
+        return archive_members(self._path)
 
     def inventory(self) -> dict[str, str]:
-        return {f"{split}/{path.name}": digest_of(data) for split, path, data in self._parts()}
+        members = self._layout_members()
+        return {f"{split}/{path.name}": digest_of(content) for split, path, content in members}
+
+    def conclude(self, remarks: Remarks) -> None:
+        if self._path.is_file() and file_identity(self._path) != self._key:
+            raise SourceError(f"{self._path} changed while it was being read. Run this again.")
 
 
-def split_folders(path: Path) -> list[Path]:
-    """`path` or its subfolders, where they are in the layout."""
-
-    def in_layout(folder: Path) -> bool:
-        is_official = folder.name.startswith("nsynth-") and folder.name[7:] in SPLIT_FOLDERS
-        return (folder / "audio").is_dir() and (is_official or (folder / EXAMPLES).exists())
-
-    return [path] if in_layout(path) else sorted(filter(in_layout, path.iterdir()))
-
-
-def layout_files(folder: Path) -> list[Path]:
-    """The labels come first, so that a fault in them shows at once."""
-    return [*folder.glob(EXAMPLES), *sorted((folder / "audio").glob("[!.]*.[wW][aA][vV]"))]
-
-
-def files_stamp(files: Sequence[Path]) -> str:
-    return digest_of(ascii([(str(file), file_stamp(file)) for file in files]).encode())
+def can_stream(path: Path, settings: Settings) -> bool:
+    """Whether an archive has the official layout and is wanted as it is. A pipe has to be."""
+    as_it_is = Settings().stored(AUDIO)
+    if settings.skip_bad or any(as_it_is.get(k) != (v or None) for k, v in settings.asked.items()):
+        return False
+    if not path.is_file():
+        return True
+    with closing(archive_members(path)) as members:  # type: ignore[type-var]
+        for member, _ in members:
+            if member.suffix.lower() not in ("", ".txt", ".md") and member.name[0] != ".":
+                return bool(_OFFICIAL_MEMBER.fullmatch(str(member)))
+    return False
 
 
-def folder_members(files: Sequence[Path]) -> Members:
-    with bar("Reading notes", len(files), " files") as progress:
-        for file in files:
-            yield PurePosixPath(*file.parts[-3:]), file.read_bytes()
-            progress.update()
+def label_copy(
+    audio: Sequence[str], others: Mapping[str, Path], settings: Settings, source: Path
+) -> "Labelling | None":
+    """The labels and splits of files that are a copy of NSynth, or None if they are not."""
+    from nsynth_windowed.sources.labels import Labelling
+
+    tables = {posixpath.dirname(name): name for name in others if _is_examples(name, others, audio)}
+    is_laid_out = any(_OFFICIAL_MEMBER.fullmatch(f"{source.name}/{name}") for name in audio)
+    if settings.labels or not (tables or is_laid_out):
+        return None
+    settings.refuse(("columns", "header", "split_of"), "a copy of NSynth")
+    groups = defaultdict(list)
+    for name in audio:
+        above = [
+            folder for folder in tables if f"/{name}".startswith(f"/{folder}/".replace("//", "/"))
+        ]
+        groups[max(above, key=len, default=None)].append(name)
+    found = Labelling(LABELS, {}, {}, facts={"absent": {}, "splits_from": "NSynth's own"})
+    for folder, names in groups.items():
+        table = None if folder is None else tables[folder]
+        entries = (
+            parse_examples(others[table].read_bytes(), f"{table} in {source}") if table else {}
+        )
+        split = _split_of([source.name, *names[0].split("/")[:-1]], len(entries))
+        ids = {name: posixpath.splitext(posixpath.basename(name))[0] for name in names}
+        if not settings.skip_bad:
+            _require_entries(list(ids.values()), entries, split, str(source))
+        for name in (*names, *filter(None, [table])):
+            listed = f"{split}/{posixpath.basename(name)}"
+            if found.listed_as.setdefault(listed, name) != name:
+                raise SourceError(f"{name} in {source} is the second {listed}. Remove one of them.")
+        for name, note in ids.items():
+            if note in entries:
+                found.values[name] = dict(zip(LABEL_NAMES, entries.pop(note), strict=True))
+            else:
+                found.problems[name] = f"has no entry in {EXAMPLES}"
+        found.ids |= ids
+        found.splits |= dict.fromkeys(names, split)
+        found.used += filter(None, [table])
+        found.facts["absent"] |= {split: len(entries)} if entries else {}
+    found.listed_as = {name: listed for listed, name in found.listed_as.items()}
+    if settings.splits:
+        if len(set(found.splits.values())) > 1:
+            raise UsageError(f"{source} has NSynth's own splits. Drop {option('splits')}.")
+        found.splits = dict(
+            zip(found.ids, by_ratios(list(found.ids.values()), settings.splits), strict=True)
+        )
+        found.facts["splits_from"] = "the ratios that were given"
+    return found
 
 
-def _split_of(folder: str) -> str:
-    return SPLIT_FOLDERS.get(folder.lower().removeprefix("nsynth-"), "train")
+def _is_examples(name: str, others: Mapping[str, Path], audio: Sequence[str]) -> bool:
+    folder, base = posixpath.split(name)
+    if base != EXAMPLES:
+        return False
+    with others[name].open("rb") as file:
+        if b'"instrument_family' in file.read(4096):
+            return True
+    return any(path.startswith(posixpath.join(folder, "audio/")) for path in audio)
+
+
+def _split_of(folders: list[str], entries: int) -> str:
+    """A copy's split: by its nearest folder that says so, or else by how many entries it has."""
+    by_name = [meaning(folder) for folder in reversed(folders)]
+    by_size = [split for split, notes in NOTES_IN_SPLIT.items() if notes == entries]
+    return next((s for s in (*by_name, *by_size) if s in NOTES_IN_SPLIT and s), "train")
+
+
+def _require_entries(ids: list[str], entries: Mapping[str, Any], split: str, where: str) -> None:
+    unlabelled = sorted(name for name in ids if name not in entries)
+    if unlabelled:
+        raise SourceError(
+            f"In {where}, these notes of {split} have no entry in {EXAMPLES}: "
+            f"{listing(unlabelled)}. Add the entries, or remove the files."
+        )
 
 
 def _samples(content: bytes, where: str) -> Array:
+    """The samples of a note in the official format, without a copy."""
+    file = io.BytesIO(content)
     try:
-        with wave.open(io.BytesIO(content)) as wav:
+        with wave.open(file) as wav:
             found = (wav.getframerate(), wav.getnchannels(), 8 * wav.getsampwidth())
-            promised = wav.getnframes()
-            data = wav.readframes(promised)
+            promised, begin = wav.getnframes(), file.tell()
     except (wave.Error, EOFError, RuntimeError) as error:
         raise SourceError(f"{where} is no PCM WAV file ({error}). Replace it.") from None
-    if found != (nsynth_labels.AUDIO.rate, 1, 16):
+    if found != (AUDIO.rate, 1, 16):
         raise SourceError(
             f"{where} has {found[0]} Hz, {found[1]} channel(s) and {found[2]} bits; NSynth's notes "
-            "have 16000 Hz, 1 channel and 16 bits. Convert it, or give its audio/ folder as the "
-            "--source, with --rate and --channels."
+            "have 16000 Hz, 1 channel and 16 bits. Extract the archive, and give the folder with "
+            f"{options(rate=AUDIO.rate, channels=1)}."
         )
-    if not data or len(data) != 2 * promised:
+    present = (len(content) - begin) // 2
+    if not promised or not promised <= present <= promised + 512:
         raise SourceError(
-            f"{where} is empty or cut: {len(data) // 2:,} of {promised:,} samples. Replace it."
+            f"{where} is cut, or has a stale header: {present:,} of {promised:,} samples. Replace it."
         )
-    return np.frombuffer(data, "<i2")
+    return np.frombuffer(content, "<i2", promised, begin)

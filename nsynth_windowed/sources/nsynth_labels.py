@@ -50,7 +50,9 @@ LABELS = (
     Label.of_names("instrument/source", SOURCES),
     *(Label(f"qualities/{quality}", "bool") for quality in QUALITIES),
 )
+LABEL_NAMES = tuple(label.name for label in LABELS)
 SCHEMA = Schema(AUDIO, LABELS, NOTE_SAMPLES)
+NOTES_IN_SPLIT = {"train": 289_205, "valid": 12_678, "test": 4_096}
 
 # The JSON's own `instrument` number is not TFDS's label, so all three go by name.
 _NUMBERING: dict[str, dict[Any, int]] = {
@@ -66,7 +68,7 @@ _NUMBERING: dict[str, dict[Any, int]] = {
 
 
 def parse_examples(content: bytes, where: str) -> dict[str, tuple[Any, ...]]:
-    """From an `examples.json` to each note's values for LABELS."""
+    """Each note's values for LABELS, from the content of an `examples.json`."""
     try:
         # Each entry shrinks as it is parsed: the train split has 289,205 of them.
         notes = json.loads(content, object_hook=lambda entry: _labels(entry) or entry)
@@ -78,7 +80,7 @@ def parse_examples(content: bytes, where: str) -> dict[str, tuple[Any, ...]]:
         if not isinstance(entry, tuple):
             raise SourceError(
                 f"In {where}, the entry of {name} {_flaw(entry)}. Correct it, or use a "
-                "metadata.csv for labels that are not NSynth's."
+                "table for labels that are not NSynth's."
             )
     return notes
 

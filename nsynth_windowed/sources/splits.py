@@ -1,73 +1,235 @@
-"""Which split each of a user's files goes to."""
+"""Which split each recording goes to. What looks like a split is placed, or stops the build."""
 
-import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
 from nsynth_windowed.config import SPLITS
-from nsynth_windowed.errors import SourceError, UsageError, listing
+from nsynth_windowed.errors import SourceError, UsageError, listing, option
 from nsynth_windowed.plan.order import hash_texts, unit_interval
-from nsynth_windowed.sources.source import SPLIT_FOLDERS
+from nsynth_windowed.sources.settings import NO_SPLIT, Settings
 
-Ratios = str | Mapping[str, float] | Sequence[float]
+# "dev" and "eval" take their meaning from the other splits. "fold" and "other" have none.
+_MEANINGS = {
+    "train": "train(ing)?",
+    "valid": "val|valid|validation",
+    "test": "test(ing)?",
+    "dev": "dev|devel|development",
+    "eval": "eval|evaluation",
+    "other": "holdout|heldout|unseen",
+    "fold": "folds?",
+}
 
 
-def parse_ratios(ratios: Ratios) -> dict[str, float]:
-    """'80,10,10', 'train=0.9,test=0.1' or the like, as shares that add up to 1."""
-    try:
-        pairs = _pairs(ratios)
-        shares = {SPLIT_FOLDERS[name.lower()]: float(share) for name, share in pairs}
-        total = sum(shares.values())
-        if len(shares) == len(pairs) and min(shares.values()) >= 0 and 0 < total < math.inf:
-            return {s: round(shares[s] / total, 12) for s in SPLITS if shares.get(s)}
-    except (KeyError, ValueError, TypeError):
-        pass
-    raise UsageError(
-        f"Cannot read the split ratios {ratios!r}. Give three, for train, valid and test, as in "
-        "80,10,10, or name them, as in train=0.9,test=0.1."
+@lru_cache(4096)
+def meaning(name: str) -> str | None:
+    """What a folder's, table's or cell's name says of splits: 'dev-clean' says "dev"."""
+    words = re.findall(
+        "[A-Z]?[a-z]+|[A-Z]+(?![a-z])", re.sub("(?i)(held|hold).out", "heldout", name)
     )
+    found = {
+        split
+        for split, pattern in _MEANINGS.items()
+        for word in words
+        if re.fullmatch(f"({pattern})(set|data|list)?", word.lower())
+    }
+    if "fold" in found and not re.search("(?i)fold[ _-]?[0-9]", name):
+        found.remove("fold")
+    found = found - {"fold"} or found
+    return found.pop() if len(found) == 1 else None
 
 
-def _pairs(ratios: Ratios) -> list[tuple[str, str | float]]:
-    if isinstance(ratios, Mapping):
-        return list(ratios.items())
-    if not isinstance(ratios, str):
-        return list(zip(SPLITS, ratios, strict=True))
-    words = re.findall(r"[^\s,;/:=%]+", ratios)
-    if re.match(r"\s*[a-zA-Z]", ratios):
-        return list(zip(words[::2], words[1::2], strict=True))
-    return list(zip(SPLITS, words, strict=True))
+def is_split_word(name: str) -> bool:
+    """Whether a name is nothing but that of a split."""
+    return any(re.fullmatch(pattern, name.lower()) for pattern in _MEANINGS.values())
 
 
-def split_folder(name: str) -> str | None:
-    top, slash, _ = name.partition("/")
-    return SPLIT_FOLDERS.get(top.lower()) if slash else None
+@dataclass(frozen=True)
+class Claim:
+    """A name that says which split a recording is in, and what kind of thing has that name."""
+
+    name: str
+    owner: str
 
 
-def assign_splits(ids: Sequence[str], ratios: dict[str, float] | None) -> dict[str, str]:
-    """By folder, or else by a hash of the id alone, so that adding files moves no old one."""
-    by_folder = {name: split for name in ids if (split := split_folder(name))}
-    if by_folder and ratios:
-        raise UsageError(
-            f"The source has split folders ({next(iter(by_folder))}), and --splits gives ratios "
-            "too. Drop --splits, or give one of those folders as the source."
-        )
-    if by_folder and (strays := [name for name in ids if name not in by_folder]):
-        raise SourceError(
-            f"The source has split folders ({next(iter(by_folder))}), but these files lie outside "
-            f"them: {listing(strays)}. Move them into train/, valid/ or test/, or rename the "
-            "folder if it is no split."
-        )
-    if not ratios:
-        return by_folder or dict.fromkeys(ids, "train")
+@dataclass(frozen=True)
+class Assignment:
+    """Each recording's split, where that came from, and the name of its split folder, if any."""
+
+    splits: dict[str, str]
+    origin: str
+    folders: dict[str, str]
+
+
+def by_ratios(keys: Sequence[str], ratios: Mapping[str, float]) -> list[str]:
+    """A split for each key by its hash alone, so that adding recordings moves no old one."""
     edges = np.cumsum(list(ratios.values()))[:-1]
-    chosen = np.searchsorted(edges, unit_interval(hash_texts("split", ids)), side="right")
+    chosen = np.searchsorted(edges, unit_interval(hash_texts("split", keys)), side="right")
     splits = np.array(list(ratios))[chosen].tolist()
-    if empty := [split for split in ratios if split not in splits]:
+    empty = [split for split in ratios if split not in splits]
+    if empty:
         raise UsageError(
-            f"With these ratios, none of the {len(ids)} files falls to {listing(empty)}. "
+            f"With these ratios, none of the {len(keys)} recordings falls to {listing(empty)}. "
             "Give it a larger share, or use train/, valid/ and test/ folders."
         )
-    return dict(zip(ids, splits, strict=True))
+    return splits
+
+
+def assign_splits(
+    ids: Sequence[str], stated: Mapping[str, list[Claim]], settings: Settings, has_tables: bool
+) -> Assignment:
+    """The splits of files, from what tables state, from their paths, or from the ratios."""
+    named = settings.split_of
+    folders = _folder_claims(ids, named)
+    _require_known(named, ids, stated)
+    claims = {name: [*stated.get(name, ()), *filter(None, [folders.get(name)])] for name in ids}
+    if not any(claims.values()):
+        claims = _name_claims(ids)
+    # Folds are for cross-validation. They stop a build only if nothing else says what they are.
+    ignores_folds = has_tables or settings.splits or named
+    for name, found in claims.items():
+        claims[name] = [
+            claim
+            for claim in found
+            if named.get(claim.name.lower()) != NO_SPLIT
+            and (claim.name.lower() in named or meaning(claim.name) != "fold" or not ignores_folds)
+        ]
+    placed = _place(claims, named)
+    folder_names = {name: claim.name for name, claim in folders.items()}
+    folder_names = {k: v for k, v in folder_names.items() if named.get(v.lower()) != NO_SPLIT}
+    used = list(dict.fromkeys(claim for found in claims.values() for claim in found[:1]))
+    if set(placed.values()) <= {"train"} and (settings.splits or not placed):
+        if not settings.splits:
+            return Assignment(dict.fromkeys(ids, "train"), "nothing, so all is train", folder_names)
+        splits = dict(zip(ids, by_ratios(ids, settings.splits), strict=True))
+        return Assignment(splits, "the ratios that were given", folder_names)
+    if settings.splits:
+        raise UsageError(
+            f"The source has splits of its own ({_described(used)}), and there are ratios too. "
+            f"Drop {option('splits')} (after an earlier build with it, give "
+            f"{option('splits', NO_SPLIT)}), or if those are no splits, give "
+            f"{option('split_of', {claim.name: NO_SPLIT for claim in used[:6]})}."
+        )
+    strays = [name for name in ids if name not in placed]
+    # Lists of the held-out files leave the rest for training.
+    names_only_held_out = "train" not in placed.values() and all(
+        claim.owner == "the list" or claim.name.lower() in named for claim in used
+    )
+    if strays and not names_only_held_out:
+        outside = {name.rpartition("/")[0]: "train" for name in strays[:6] if "/" in name}
+        placing = (
+            f"say where they go, as in {option('split_of', outside)}" if outside else "move them"
+        )
+        raise SourceError(
+            f"The source has splits ({_described(used)}), but these files lie outside them: "
+            f"{listing(strays, 5)}. Either {placing}, or if those are no splits, give "
+            f"{option('split_of', {claim.name: NO_SPLIT for claim in used[:6]})}."
+        )
+    splits = {name: placed.get(name, "train") for name in ids}
+    return Assignment(splits, _described(used), folder_names)
+
+
+def _described(claims: Iterable[Claim]) -> str:
+    return listing(sorted(f"{claim.owner} {claim.name}" for claim in claims), 8)
+
+
+def _folder_claims(ids: Sequence[str], named: Mapping[str, str]) -> dict[str, Claim]:
+    """For each file, the highest folder that looks like a split or that the user has named."""
+    paths = {name: name.split("/")[:-1] for name in ids}
+    shared = next(
+        (n for n, level in enumerate(zip(*paths.values(), strict=False)) if len(set(level)) > 1),
+        None,
+    )
+    shared = min(map(len, paths.values())) if shared is None else shared
+
+    def highest(folders: list[str], first: int) -> Claim | None:
+        for depth in range(first, len(folders)):
+            for name in ("/".join(folders[: depth + 1]), folders[depth]):
+                if name.lower() in named:
+                    return Claim(name, "the folder")
+            if meaning(folders[depth]):
+                return Claim(folders[depth], "the folder")
+        return None
+
+    # A folder that all files share counts only if none below it does.
+    for first in (shared, 0):
+        claims = {
+            name: claim for name, folders in paths.items() if (claim := highest(folders, first))
+        }
+        names = {claim.name for claim in claims.values()}
+        is_a_class = len(claims) < len(ids) and not any(
+            meaning(name) != "train" or is_split_word(name) or name.lower() in named
+            for name in names
+        )
+        if claims and not is_a_class:  # train_whistle, beside dog and rain, is no split.
+            return claims
+    return {}
+
+
+def _name_claims(ids: Sequence[str]) -> dict[str, list[Claim]]:
+    """The claims of the files' own names, if all have one: train_001.wav and test_001.wav."""
+    meanings = {name: meaning(re.sub("[0-9]+", " ", name.rpartition("/")[2])) for name in ids}
+    if all(meanings.values()) and len(set(meanings.values())) > 1:
+        return {name: [Claim(str(found), "files named")] for name, found in meanings.items()}
+    return {name: [] for name in ids}
+
+
+def _require_known(
+    named: Mapping[str, str], ids: Sequence[str], stated: Mapping[str, list[Claim]]
+) -> None:
+    known = {claim.name.lower() for claims in stated.values() for claim in claims} | set(_MEANINGS)
+    for folder in {name.lower().rpartition("/")[0] for name in ids}:
+        parts = folder.split("/")
+        known.update(parts, ("/".join(parts[:depth]) for depth in range(len(parts) + 1)))
+    for name in named.keys() - known:
+        raise UsageError(
+            f"{option('split_of')} names {name!r}, which is no folder, table or value of a split "
+            f"column here. Check it, or take it back with {option('split_of', {name: 'auto'})}."
+        )
+
+
+def _place(claims: Mapping[str, list[Claim]], named: Mapping[str, str]) -> dict[str, str]:
+    """The split of each recording that has a claim."""
+
+    def plain(claim: Claim) -> str | None:
+        return named.get(claim.name.lower()) or meaning(claim.name)
+
+    present = {plain(found[0]) for found in claims.values() if found}
+    in_context: dict[str | None, str] = {split: split for split in SPLITS}
+    if "train" in present or present == {"dev"}:
+        in_context["dev"] = "valid"
+    is_beside_test = "test" in present and not present & {"valid", "dev"}
+    in_context["eval"] = "valid" if is_beside_test else "test"
+
+    placed, unplaced = {}, {}
+    for name, found in claims.items():
+        if not found:
+            continue
+        if plain(found[0]) not in in_context:
+            unplaced[found[0]] = None
+            continue
+        placed[name] = in_context[plain(found[0])]
+        for other in found[1:]:
+            is_held_out = plain(other) in ("valid", "test", "eval")
+            if placed[name] == "train" and is_held_out and found[0].name.lower() not in named:
+                raise SourceError(
+                    f"{name} is in train by {_described(found[:1])}, and held out by "
+                    f"{_described([other])}. Correct one, or overrule the second with "
+                    f"{option('split_of', {other.name: NO_SPLIT})}."
+                )
+    if unplaced:
+        names = sorted(claim.name for claim in unplaced)
+        if all(meaning(name) == "fold" for name in names):
+            example = {names[-1]: "test"}
+        else:
+            example = {name: "train" if meaning(name) == "dev" else "test" for name in names[:6]}
+            example |= {names[0]: "train"} if len(names) > 1 and "train" not in present else {}
+        raise SourceError(
+            f"These look like splits, but it is not plain which: {_described(unplaced)}. Say it, "
+            f"as in {option('split_of', example)}. Each may be train, valid, test, or "
+            f"{NO_SPLIT} if it is no split."
+        )
+    return placed

@@ -3,19 +3,18 @@
 import os
 import unicodedata
 from collections import deque
-from collections.abc import Callable
 from pathlib import Path
 
 from nsynth_windowed.errors import SourceError
 
 
 def normal_text(text: str) -> str:
-    """macOS spells accents as separate marks; an id must be the same on every system."""
+    """Text with its accents composed. macOS spells them as separate marks."""
     return unicodedata.normalize("NFC", text)
 
 
-def find_files(root: Path, wanted: Callable[[str], bool]) -> dict[str, Path]:
-    """The wanted files below `root` by relative path, sorted, without hidden ones.
+def find_files(root: Path) -> dict[str, Path]:
+    """The files below `root` by relative path, sorted, without hidden ones.
 
     Links are followed, but each folder is read once: under its own name if it has one here.
     """
@@ -25,18 +24,22 @@ def find_files(root: Path, wanted: Callable[[str], bool]) -> dict[str, Path]:
     links: deque[Path] = deque()
     while folders or links:
         folder = (folders or links).popleft()
-        if folder != root and (real := folder.resolve()) in seen:
+        real = folder.resolve()
+        if folder != root and real in seen:
             continue
-        if folder != root:
-            seen.add(real)
-        for entry in _entries(folder):
+        seen.add(real)
+        entries = _entries(folder)
+        if any(entry.name.endswith(".recordings.arrow") for entry in entries):
+            continue  # A data folder may lie inside its own source.
+        for entry in entries:
             path = Path(entry.path)
             if os.path.isdir(path):
                 (links if entry.is_symlink() else folders).append(path)
-            elif wanted(entry.name.lower()):
+            else:
                 # Bytes that are no UTF-8 cannot be stored as text, so they are spelled out.
                 spelled = os.fsencode(path.relative_to(root)).decode(errors="backslashreplace")
-                if found.setdefault(name := normal_text(spelled), path) != path:
+                name = normal_text(spelled)
+                if found.setdefault(name, path) != path:
                     raise SourceError(f"Two files in {root} are both called {name}. Rename one.")
     return dict(sorted(found.items()))
 

@@ -1,4 +1,4 @@
-"""Fingerprints: digests of content alone, whatever the source's packaging or the shard count."""
+"""Digests of bytes, and fingerprints: digests of content alone, however it is packed or sharded."""
 
 import dataclasses
 import json
@@ -9,13 +9,26 @@ import numpy as np
 import pyarrow as pa
 from blake3 import blake3
 
-from nsynth_windowed.config import Config, WindowConfig
+from nsynth_windowed.config import Config
 from nsynth_windowed.errors import DataError, UsageError
-from nsynth_windowed.plan.windows import Plan
+from nsynth_windowed.plan.index import Plan
 from nsynth_windowed.schema import Array, Schema
-from nsynth_windowed.store.files import DIGEST_BYTES, Block
+from nsynth_windowed.store.directory import Block
+from nsynth_windowed.store.tables import column
 
+DIGEST_BYTES = 16
 _LEAST_QUOTED_DIGITS = 8
+
+
+def digest_of(data: Block) -> str:
+    return blake3(data).hexdigest(DIGEST_BYTES)
+
+
+def digest_of_blocks(blocks: Iterable[Block]) -> str:
+    hasher = blake3()
+    for block in blocks:
+        hasher.update(block)
+    return hasher.hexdigest(DIGEST_BYTES)
 
 
 def canonical_json(value: Any) -> bytes:
@@ -23,37 +36,41 @@ def canonical_json(value: Any) -> bytes:
 
 
 def notes_fingerprint(schema: Schema, table: pa.Table) -> str:
-    """Of the audio format, the labels' meanings, and the sorted (id, samples' digest, labels)."""
+    """The fingerprint of whole recordings: their format, ids, samples, labels and arrays."""
     labels = [dataclasses.astuple(label) for label in schema.labels]
     header = ["notes", dataclasses.astuple(schema.audio), labels, table["id"].to_pylist()]
-    columns = (
-        canonical_json(table[label.name].to_pylist())
-        if label.kind == "text"
-        else _bytes_of(table[label.name].to_numpy())
-        for label in schema.labels
-    )
-    return _digest([canonical_json(header), b"".join(table["digest"].to_pylist()), *columns])
+    parts: list[Block] = [canonical_json(header), _bytes_of(column(table, "digest"))]
+    for label in schema.labels:
+        if label.kind == "text":
+            parts.append(canonical_json(table[label.name].to_pylist()))
+        else:
+            parts.append(_bytes_of(column(table, label.name)))
+    for track in schema.arrays:
+        parts.append(canonical_json([track.name, track.dtype, track.shape, track.hop]))
+        parts.append(_bytes_of(column(table, track.column("digest"))))
+    return _fingerprint(parts)
 
 
 def split_fingerprint(notes: str, config: Config, plan: Plan) -> str:
-    """For windows: of the notes' fingerprint, the rule, and the ordered (recording, start)."""
-    if not isinstance(config, WindowConfig):
+    """The fingerprint of a split: that of its notes, the rule, and the windows in their order."""
+    if config.is_notes:
         return notes
     header = canonical_json(["windows", notes, config.rule])
-    return _digest([header, _bytes_of(plan.recording), _bytes_of(plan.start)])
+    return _fingerprint([header, _bytes_of(plan.recording), _bytes_of(plan.start)])
+
+
+def selection_fingerprint(split: str, rows: Array) -> str:
+    """The fingerprint of some rows of a split, in this order."""
+    return _fingerprint([canonical_json(["selection", split]), _bytes_of(rows.astype("<i4"))])
 
 
 def dataset_fingerprint(splits: Mapping[str, str]) -> str:
-    return _digest([canonical_json(["dataset", splits])])
-
-
-def plan_digest(plan: Plan) -> str:
-    return _digest([canonical_json(plan.dropped), *map(_bytes_of, plan.columns.values())])
+    return _fingerprint([canonical_json(["dataset", splits])])
 
 
 def is_quoted(quoted: str, fingerprint: str) -> bool:
     """Whether `quoted` is this fingerprint or its beginning, however it was pasted."""
-    digits = quoted.strip().lower()
+    digits = str(quoted).strip().lower()
     if len(digits) < _LEAST_QUOTED_DIGITS or digits.strip("0123456789abcdef"):
         raise UsageError(
             f"{quoted!r} is no fingerprint. Give at least its first {_LEAST_QUOTED_DIGITS} "
@@ -63,7 +80,7 @@ def is_quoted(quoted: str, fingerprint: str) -> bool:
 
 
 def require_quoted(quoted: str, found: Mapping[str, str], where: object) -> None:
-    """`quoted` must be one of the fingerprints found, which are keyed by what they are of."""
+    """Refuse data that has none of the fingerprints found, which are keyed by what they are of."""
     if not any(is_quoted(quoted, fingerprint) for fingerprint in found.values()):
         have = ", ".join(f"{fingerprint} ({of})" for of, fingerprint in found.items())
         raise DataError(
@@ -72,13 +89,11 @@ def require_quoted(quoted: str, found: Mapping[str, str], where: object) -> None
         )
 
 
-def _bytes_of(column: Array) -> memoryview:
-    return np.ascontiguousarray(column).view(np.uint8).data
+def _bytes_of(values: Array) -> memoryview:
+    return np.ascontiguousarray(values).reshape(-1).view(np.uint8).data
 
 
-def _digest(parts: Iterable[Block]) -> str:
-    hasher = blake3()
-    for part in parts:
-        hasher.update(len(part).to_bytes(8, "little"))
-        hasher.update(part)
-    return hasher.hexdigest(DIGEST_BYTES)
+def _fingerprint(parts: Iterable[Block]) -> str:
+    return digest_of_blocks(
+        block for part in parts for block in (len(part).to_bytes(8, "little"), part)
+    )

@@ -1,22 +1,50 @@
-"""One prepared folder: `<data dir>/<name>/<config>/<version>/`."""
+"""One prepared folder, `<data dir>/<name>/<config>/<version>/`, and the check of its files."""
 
-from collections.abc import Iterable
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
-import numpy as np
 import pyarrow as pa
 
 from nsynth_windowed.config import SPLITS, parse_config
-from nsynth_windowed.errors import UsageError, listing
-from nsynth_windowed.plan.windows import Plan
-from nsynth_windowed.schema import Array
-from nsynth_windowed.store.files import FileEntry, fault, refuse
-from nsynth_windowed.store.manifest import SplitEntry, read_manifest
-from nsynth_windowed.store.mapping import SampleFile
-from nsynth_windowed.store.recordings import Recordings
-from nsynth_windowed.store.tables import plan_in, read_table
+from nsynth_windowed.errors import DataError, UsageError, listing
+from nsynth_windowed.progress import bar
+from nsynth_windowed.store.cache import Cache
+from nsynth_windowed.store.directory import Block, Directory, Disk, file_identity
+from nsynth_windowed.store.fingerprint import digest_of, digest_of_blocks, require_quoted
+from nsynth_windowed.store.manifest import (
+    MANIFEST,
+    SOURCE_TABLE,
+    FileEntry,
+    parse_manifest,
+    repair_advice,
+)
+from nsynth_windowed.store.tables import read_table
+from nsynth_windowed.threads import cores, run_all
 
-SOURCE_TABLE = "source.arrow"
+Result = TypeVar("Result")
+
+# More readers than cores keep a cold disk's queue full.
+_LEAST_READERS = 8
+# A file's times move in ticks, so one that is newer than this could change again unnoticed.
+_TICK_NANOSECONDS = 20_000_000
+_DAMAGED = "damaged "
+_WORTH_CACHING_BYTES = 1 << 23
+_MOST_REPLACEMENTS = 20
+
+
+class ReplacedError(DataError):
+    """A folder was replaced while it was being opened."""
+
+
+def despite_replacement(open_data: Callable[[], Result]) -> Result:
+    """Call a function that opens data, and again if a build replaces that data meanwhile."""
+    for _ in range(_MOST_REPLACEMENTS):
+        with suppress(ReplacedError):
+            return open_data()
+    return open_data()
 
 
 def shard_name(dataset: str, split: str, number: int, shards: int) -> str:
@@ -35,58 +63,217 @@ def choose_split(split: str | None, splits: Iterable[str], owner: object) -> str
         elif set(str(split)) & set("[+"):
             advice += ", and narrow it with `select` or `holdout`"
         raise UsageError(f"{owner} has no split {split!r}, only {listing(splits)}. {advice}.")
-    return split
+    return str(split)
 
 
 class Folder:
-    """Every file is checked against the manifest before it is used."""
+    """A prepared folder. Nothing is read from it that has not been checked against its manifest.
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.manifest = read_manifest(path)
+    On a disk, a file is checked once and then recognised by its identity. At a URL, tables are
+    checked as they are fetched, and records by their CRCs.
+    """
+
+    def __init__(self, directory: Directory, cache: Cache | None = None) -> None:
+        """Read the manifest. FileNotFoundError if there is none."""
+        self.directory = directory
+        self._identity = self._manifest_identity()
+        self.manifest_bytes = directory.read(MANIFEST)
+        self.manifest = parse_manifest(self.manifest_bytes, f"{directory}/{MANIFEST}")
         self.config = parse_config(self.manifest.config)
         self.schema = self.manifest.schema
-        self.splits: dict[str, SplitEntry] = self.manifest.splits
+        self.splits = self.manifest.splits
+        self.cache = cache or Cache(self.manifest.name, self._dataset_folder())
+
+    def __str__(self) -> str:
+        return str(self.directory)
+
+    def _manifest_identity(self) -> str | None:
+        if isinstance(self.directory, Disk):
+            return file_identity(self.directory.file(MANIFEST))
+        return None
+
+    def _dataset_folder(self) -> Path | None:
+        if isinstance(self.directory, Disk):
+            above = self.directory.path.parent.parent
+            if above.name == self.manifest.name:
+                return above
+        return None
+
+    @property
+    def disk(self) -> Disk:
+        """The directory of a folder that is known to be local."""
+        assert isinstance(self.directory, Disk)
+        return self.directory
 
     @property
     def size(self) -> int:
         return sum(entry.size for entry in self.manifest.files)
 
-    def require_whole(self, files: Iterable[FileEntry] | None = None) -> None:
-        """Refuse an incomplete or mixed copy, without reading more than the ends of files."""
-        for entry in self.manifest.files if files is None else files:
-            refuse(self.path / entry.name, fault(self.path / entry.name, entry, thorough=False))
-
-    def table(self, entry: FileEntry) -> pa.Table:
-        path = self.path / entry.name
-        refuse(path, fault(path, entry, thorough=True))
-        return read_table(path)
-
-    def shards(self, split: str) -> tuple[SampleFile, ...]:
-        return tuple((self.path / entry.name, entry) for entry in self.splits[split].shards)
-
-    def index(self, split: str) -> tuple[Plan, Array, Array]:
-        """The split's plan, and each window's shard and byte offset."""
-        entry = self.splits[split]
-        table = self.table(entry.windows)
-        return plan_in(table, entry.dropped), table["shard"].to_numpy(), table["offset"].to_numpy()
-
-    def recordings(self, split: str) -> Recordings:
-        """The split of a `notes` folder, to cut windows from."""
-        entry = self.splits[split]
-        plan, shard, offset = self.index(split)
-        by_id = np.argsort(plan.recording)
-        return Recordings(
-            self.schema,
-            self.table(entry.recordings),
-            plan.rms[by_id],
-            self.shards(split),
-            shard[by_id],
-            offset[by_id],
-            entry.fingerprint,
-        )
-
     @property
     def source_table(self) -> FileEntry | None:
         """The list of a user's source files. Official data has none."""
         return next((f for f in self.manifest.side_files if f.name == SOURCE_TABLE), None)
+
+    def require_fingerprint(self, quoted: str, splits: Iterable[str] | None = None) -> None:
+        """Refuse a folder unless the whole, or one of these splits, has the quoted fingerprint."""
+        found = {split: self.splits[split].fingerprint for split in splits or self.splits}
+        require_quoted(quoted, {"all splits": self.manifest.fingerprint} | found, self)
+
+    def table(self, entry: FileEntry) -> pa.Table:
+        """One of the folder's tables."""
+        if self.directory.is_remote:
+            return self._fetched_table(entry)
+        self.require_whole([entry])
+        return self.while_in_place(lambda: read_table(self.disk.file(entry.name)))
+
+    def _fetched_table(self, entry: FileEntry) -> pa.Table:
+        name = f"{entry.digest}.arrow"
+        for path in self.cache.paths(name):
+            with suppress(OSError):
+                if digest_of_blocks(Disk(path.parent).blocks(name)) == entry.digest:
+                    return read_table(path)
+        content = self.read(entry)
+        kept = self.cache.write(name, content) if entry.size > _WORTH_CACHING_BYTES else None
+        return read_table(kept or content)
+
+    def read(self, entry: FileEntry) -> bytes:
+        """The checked content of a small file."""
+        try:
+            content = self.directory.read(entry.name)
+        except FileNotFoundError:
+            raise self.complaint({entry.name: "missing"}) from None
+        if digest_of(content) != entry.digest:
+            raise self.complaint({entry.name: _difference(entry, len(content))})
+        return content
+
+    def while_in_place(self, open_files: Callable[[], Result]) -> Result:
+        """Open some files by their paths, and be sure that they were this folder's."""
+        try:
+            return open_files()
+        finally:
+            self._require_in_place()
+
+    def _require_in_place(self) -> None:
+        with suppress(FileNotFoundError):
+            if self._manifest_identity() == self._identity:
+                return
+        raise ReplacedError(f"{self} was replaced or removed after it was opened. Open it again.")
+
+    def require_whole(self, files: Iterable[FileEntry] | None = None) -> None:
+        """Refuse a local copy unless these files, or all, are as they were built."""
+        faults = {} if self.directory.is_remote else self.faults(files)
+        if faults:
+            raise self.complaint(faults)
+
+    def complaint(self, faults: Mapping[str, str]) -> DataError:
+        """The error for these bad files."""
+        self._require_in_place()
+        name, problem = next(iter(faults.items()))
+        more = f", and {len(faults) - 1:,} more files are bad" if len(faults) > 1 else ""
+        return DataError(f"{self}/{name} is {problem}{more}. {repair_advice()}")
+
+    def faults(
+        self, files: Iterable[FileEntry] | None = None, *, again: bool = False
+    ) -> dict[str, str]:
+        """What is wrong with these files, or with all, by name.
+
+        Args:
+            again: Read even the files that have passed before.
+        """
+        files = self.manifest.files if files is None else list(files)
+        began = time.time_ns()
+        faults, unread = self.quick_faults(files, again=again)
+        if not unread:
+            return faults
+        identities = {entry: self._file_identity(entry) for entry in unread}
+        with bar(f"Checking {self.config.name}", sum(f.size for f in unread), "B") as progress:
+            problems = run_all(
+                lambda entry: self._read_fault(entry, progress.update),
+                unread,
+                max(cores(), _LEAST_READERS),
+            )
+        results = {}
+        for (entry, identity), problem in zip(identities.items(), problems, strict=True):
+            if problem:
+                faults[entry.name] = problem
+            is_settled = identity and int(identity.split(":")[-1]) < began - _TICK_NANOSECONDS
+            if identity and (problem or is_settled):
+                results[_check_key(entry, identity)] = _DAMAGED + identity if problem else identity
+        self.cache.add_checks(results)
+        return faults
+
+    def quick_faults(
+        self, files: Iterable[FileEntry], *, again: bool = False
+    ) -> tuple[dict[str, str], list[FileEntry]]:
+        """The faults that show without reading, and the files that would have to be read."""
+        if self.directory.is_remote:
+            return {}, list(files)
+        earlier = [] if again else self.cache.checks()
+        faults, unread = {}, []
+        for entry in files:
+            try:
+                identity = file_identity(self.disk.file(entry.name))
+            except OSError as error:
+                faults[entry.name] = _unreadable(error)
+                continue
+            size = int(identity.split(":")[1])
+            results = [checks.get(_check_key(entry, identity)) for checks in earlier]
+            if size != entry.size or _DAMAGED + identity in results:
+                faults[entry.name] = _difference(entry, size)
+            elif identity not in results:
+                unread.append(entry)
+        return faults, unread
+
+    def passed_files(self) -> list[FileEntry]:
+        """The files that have passed their check, and have not changed since."""
+        faults, unread = self.quick_faults(self.manifest.files)
+        doubtful = {*faults, *(entry.name for entry in unread)}
+        return [entry for entry in self.manifest.files if entry.name not in doubtful]
+
+    def remember(self, files: Iterable[FileEntry], *, damaged: bool = False) -> None:
+        """Record that these local files, as they are now, are known to be whole or damaged."""
+        results = {}
+        for entry in files:
+            identity = self._file_identity(entry)
+            if identity:
+                results[_check_key(entry, identity)] = _DAMAGED + identity if damaged else identity
+        self.cache.add_checks(results)
+
+    def _file_identity(self, entry: FileEntry) -> str | None:
+        if isinstance(self.directory, Disk):
+            with suppress(OSError):
+                return file_identity(self.directory.file(entry.name))
+        return None
+
+    def _read_fault(self, entry: FileEntry, advance: Callable[[int], object]) -> str | None:
+        sizes = []
+
+        def blocks() -> Iterator[Block]:
+            for block in self.directory.blocks(entry.name):
+                sizes.append(len(block))
+                advance(len(block))
+                yield block
+
+        try:
+            is_whole = digest_of_blocks(blocks()) == entry.digest
+        except FileNotFoundError:
+            return "missing"
+        except OSError as error:
+            # It may be whole, and readable later or by somebody else, so this is not remembered.
+            raise self.complaint({entry.name: _unreadable(error)}) from None
+        return None if is_whole else _difference(entry, sum(sizes))
+
+
+def _check_key(entry: FileEntry, identity: str) -> str:
+    inode = identity.partition(":")[0]
+    return f"{entry.digest}:{inode}"
+
+
+def _difference(entry: FileEntry, size: int) -> str:
+    if size < entry.size:
+        return f"cut: {size:,} of {entry.size:,} bytes"
+    return "changed, or from another build"
+
+
+def _unreadable(error: OSError) -> str:
+    return "missing" if isinstance(error, FileNotFoundError) else f"unreadable ({error.strerror})"

@@ -2,24 +2,77 @@
 
 import dataclasses
 import json
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any
 
-from nsynth_windowed.errors import DataError
-from nsynth_windowed.schema import AudioFormat, Label, Schema
-from nsynth_windowed.store.files import COPY_AGAIN, FileEntry, digest_of
-from nsynth_windowed.store.fingerprint import canonical_json, dataset_fingerprint
+import msgspec
+from blake3 import blake3
 
-FORMAT = 1
+from nsynth_windowed.config import SPLITS, stored_config, version_numbers
+from nsynth_windowed.errors import DataError, call, option
+from nsynth_windowed.schema import Schema
+from nsynth_windowed.store.directory import Block
+from nsynth_windowed.store.fingerprint import (
+    DIGEST_BYTES,
+    canonical_json,
+    dataset_fingerprint,
+    digest_of,
+)
+
+FORMAT = 2
 MANIFEST = "manifest.json"
-Part = TypeVar("Part")
+SOURCE_TABLE = "source.arrow"
+_END_BYTES = 256
+# A manifest may come from anywhere, and its texts become paths.
+_FileName = Annotated[str, msgspec.Meta(pattern=r"\A(?!\.\.?\Z)[^/\\\x00]+\Z")]
+_DatasetName = Annotated[str, msgspec.Meta(pattern=r"\A\w+\Z")]
+_Digest = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{32}\Z")]
+
+
+@dataclass(frozen=True)
+class FileEntry:
+    """A file as the manifest lists it.
+
+    Attributes:
+        digest: Of every byte.
+        seal: The digest of its two ends. The format has it, and readers of 1.0.0 check it.
+    """
+
+    name: _FileName
+    size: int
+    digest: _Digest
+    seal: str
+    records: int = 0
+
+
+class Describer:
+    """Passes a file's blocks on, and then knows its entry."""
+
+    def __init__(self, name: str, blocks: Iterable[Block], records: int = 0) -> None:
+        self._name, self._blocks, self._records = name, blocks, records
+        self._hasher, self._size, self._first, self._last = blake3(), 0, b"", b""
+
+    def __iter__(self) -> Iterator[Block]:
+        for block in self._blocks:
+            self._hasher.update(block)
+            self._size += len(block)
+            self._first += block[: _END_BYTES - len(self._first)]
+            self._last = (self._last + block[-_END_BYTES:])[-_END_BYTES:]
+            yield block
+
+    @property
+    def entry(self) -> FileEntry:
+        digest, seal = self._hasher.hexdigest(DIGEST_BYTES), digest_of(self._first + self._last)
+        return FileEntry(self._name, self._size, digest, seal, self._records)
 
 
 @dataclass(frozen=True)
 class SplitEntry:
-    fingerprint: str
-    notes_fingerprint: str
+    """A split as the manifest lists it."""
+
+    fingerprint: _Digest
+    notes_fingerprint: _Digest
     dropped: dict[str, int]
     recordings: FileEntry
     windows: FileEntry
@@ -40,9 +93,14 @@ class SplitEntry:
 
 @dataclass(frozen=True)
 class Manifest:
-    """`source` is the source's identity; `side_files` are those that belong to no split."""
+    """A prepared folder's list of contents.
 
-    name: str
+    Attributes:
+        source: What the recordings came from, and what was noticed in reading them.
+        side_files: The files that belong to no split.
+    """
+
+    name: _DatasetName
     config: str
     version: str
     recipe: dict[str, Any]
@@ -63,59 +121,60 @@ class Manifest:
     def files(self) -> list[FileEntry]:
         return [*self.side_files, *(f for split in self.splits.values() for f in split.files)]
 
+    def to_bytes(self) -> bytes:
+        content = self._content()
+        if self.schema.format == 1:
+            del content["schema"]["arrays"]
+        return json.dumps(content | {"digest": _digest(content)}, indent=1).encode()
+
     def _content(self) -> dict[str, Any]:
-        content = {"format": FORMAT, "fingerprint": self.fingerprint, **dataclasses.asdict(self)}
-        # A damaged manifest could misplace every slice. The digest covers the keys known here
-        # and no others, so that later releases can add their own.
-        return content | {"digest": digest_of(canonical_json(content))}
-
-    def write(self, folder: Path) -> None:
-        (folder / MANIFEST).write_text(json.dumps(self._content(), indent=1))
+        header = {"format": self.schema.format, "fingerprint": self.fingerprint}
+        return header | dataclasses.asdict(self)
 
 
-def read_manifest(folder: Path) -> Manifest:
-    path = folder / MANIFEST
-    try:
-        stored = json.loads(path.read_bytes())
-        if stored["format"] > FORMAT:
-            raise DataError(
-                f"{path} has format {stored['format']}, and this release reads up to {FORMAT}. "
-                "Upgrade nsynth_windowed."
-            )
-        manifest = _parse(stored)
-        content = manifest._content()
-        if all(stored[key] == content[key] for key in ("format", "fingerprint", "digest")):
-            return manifest
-    except FileNotFoundError:
-        raise DataError(f"{path} is missing. {COPY_AGAIN}") from None
-    except (ValueError, LookupError, TypeError, AttributeError):
-        pass
-    raise DataError(f"{path} is cut or changed. {COPY_AGAIN}")
-
-
-def _parse(stored: dict[str, Any]) -> Manifest:
-    def files(entries: list[Any]) -> tuple[FileEntry, ...]:
-        if any(Path(entry["name"]).name != entry["name"] for entry in entries):
-            raise ValueError("A file lies outside the folder.")
-        return tuple(_known(FileEntry, entry) for entry in entries)
-
-    def split(entry: dict[str, Any]) -> SplitEntry:
-        recordings, windows = files([entry["recordings"], entry["windows"]])
-        shards = files(entry["shards"])
-        return _known(SplitEntry, entry, recordings=recordings, windows=windows, shards=shards)
-
-    schema = stored["schema"]
-    labels = tuple(_known(Label, label, names=tuple(label["names"])) for label in schema["labels"])
-    return _known(
-        Manifest,
-        stored,
-        schema=_known(Schema, schema, audio=_known(AudioFormat, schema["audio"]), labels=labels),
-        splits={name: split(entry) for name, entry in stored["splits"].items()},
-        side_files=files(stored["side_files"]),
+def repair_advice() -> str:
+    """What to do about a damaged folder."""
+    return (
+        f"Copy the folder again, which {call('pull', 'NAME', 'FROM')} does for the bad files "
+        f"alone, or build it again from its source with {option('overwrite', True)}."
     )
 
 
-def _known(kind: type[Part], stored: dict[str, Any], **parsed: Any) -> Part:
-    """The dataclass `kind`, from those keys that it has."""
-    fields = dataclasses.fields(kind)  # type: ignore[arg-type]
-    return kind(**{field.name: stored[field.name] for field in fields} | parsed)
+def parse_manifest(content: bytes, where: str) -> Manifest:
+    """The manifest in a file's content, if that is as it was written."""
+    try:
+        stored = json.loads(content)
+        if stored["format"] > FORMAT:
+            raise DataError(
+                f"{where} has format {stored['format']}, and this release reads up to {FORMAT}. "
+                "Upgrade nsynth_windowed."
+            )
+        digest = stored.pop("digest")
+        manifest = msgspec.convert(stored, Manifest)
+        # Format 1 lets a writer add keys that its digest does not cover.
+        is_unchanged = digest == _digest(stored) or digest == _digest(
+            _known_part(stored, manifest._content())
+        )
+        if is_unchanged and _has_good_names(manifest):
+            return manifest
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        pass
+    raise DataError(f"{where} is cut or changed. {repair_advice()}")
+
+
+def _has_good_names(manifest: Manifest) -> bool:
+    has_splits = manifest.splits and manifest.splits.keys() <= set(SPLITS)
+    return bool(has_splits and stored_config(manifest.config) and version_numbers(manifest.version))
+
+
+def _digest(content: dict[str, Any]) -> str:
+    return digest_of(canonical_json(content))
+
+
+def _known_part(stored: Any, known: Any) -> Any:
+    """The stored JSON without the keys that `known`, its parsed form, lacks."""
+    if isinstance(stored, dict):
+        return {key: _known_part(stored[key], known[key]) for key in stored if key in known}
+    if isinstance(stored, list):
+        return list(map(_known_part, stored, known))
+    return stored

@@ -1,4 +1,4 @@
-"""Many files as one flat array, so that a batch from a hundred shards is a single NumPy gather."""
+"""Many files as one array of bytes, so that a batch from a hundred shards is one NumPy gather."""
 
 import ctypes
 import functools
@@ -11,10 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from nsynth_windowed.store.files import FileEntry, mismatch, refuse
-
-# A path, and what the manifest says of it if it is a shard.
-SampleFile = tuple[Path, FileEntry | None]
+from nsynth_windowed.schema import Array
 
 _MAP_FIXED = 0x10  # On Linux and macOS alike. Python's own mmap cannot place a map.
 _MOST_ADVICE_BYTES = 1 << 17  # Linux ignores advice beyond the disk's read-ahead size.
@@ -27,40 +24,35 @@ _libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ct
 _libc.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 
 
-class SampleMap:
-    """Maps files side by side into one reserved range of addresses, and keeps none of them open.
+class FileMap:
+    """Files mapped side by side into one reserved range of addresses. None of them is kept open.
 
     Args:
-        scattered_bytes: The size of the scattered reads to come, or None to read files through.
+        scattered_bytes: The size of the scattered reads to come, or 0 to read files through.
             That much past the last file is readable too.
 
     Attributes:
-        samples: The whole range, read-only.
+        data: The whole range, read-only.
+        file_start: Where each file begins in it.
     """
 
-    def __init__(
-        self, files: Sequence[SampleFile], dtype: np.dtype[Any], scattered_bytes: int | None
-    ) -> None:
+    def __init__(self, paths: Sequence[Path], scattered_bytes: int = 0) -> None:
         _keep_freed_memory()
-        sizes = np.array([entry.size if entry else path.stat().st_size for path, entry in files])
+        sizes = np.array([path.stat().st_size for path in paths])
         rooms = (sizes // mmap.PAGESIZE + 1) * mmap.PAGESIZE
-        self._file_start = np.cumsum(rooms) - rooms
-        total = int(rooms.sum()) + (scattered_bytes or 0)
+        self.file_start: Array = np.cumsum(rooms) - rooms
+        total = int(rooms.sum()) + -(-scattered_bytes // mmap.PAGESIZE) * mmap.PAGESIZE
         # Unmapping this reservation, once nothing refers to it, unmaps the files laid over it.
         reservation = mmap.mmap(-1, total, flags=mmap.MAP_PRIVATE, prot=mmap.PROT_READ)
-        self.samples = np.frombuffer(reservation, dtype)
-        self._address = self.samples.ctypes.data
-        for file, start, size in zip(files, self._file_start.tolist(), sizes.tolist(), strict=True):
-            _map_at(self._address + start, size, *file)
+        self.data: Array = np.frombuffer(reservation, np.uint8)
+        self._address = self.data.ctypes.data
+        for path, start, size in zip(paths, self.file_start.tolist(), sizes.tolist(), strict=True):
+            _map_at(self._address + start, size, path)
 
-        self._scattered = scattered_bytes is not None and scattered_bytes < _LONG_READ_BYTES
+        self._scattered = 0 < scattered_bytes < _LONG_READ_BYTES
         if self._scattered:
             reservation.madvise(mmap.MADV_RANDOM)
         self._disk_reads = self._cold_calls = 0
-
-    def position(self, file: Any, offset: Any) -> Any:
-        """The index into `samples` of a byte offset in a file."""
-        return (self._file_start[file] + offset) // self.samples.itemsize
 
     def prefetch(self, position: Any, size: Any) -> None:
         """Ask for `size` bytes at all of these positions at once, if reads have been cold.
@@ -72,12 +64,13 @@ class SampleMap:
         if not self._scattered:
             return
         usage = resource.getrusage(resource.RUSAGE_SELF)
-        if (disk_reads := usage.ru_majflt + usage.ru_inblock + 1) != self._disk_reads:
+        disk_reads = usage.ru_majflt + usage.ru_inblock + 1
+        if disk_reads != self._disk_reads:
             self._disk_reads, self._cold_calls = disk_reads, _CALLS_UNTIL_WARM
         if self._cold_calls <= 0:
             return
         self._cold_calls -= 1
-        begins = self._address + np.atleast_1d(position) * self.samples.itemsize
+        begins = self._address + np.atleast_1d(position)
         for begin, end in zip(begins.tolist(), (begins + size).tolist(), strict=True):
             for page in range(begin - begin % mmap.PAGESIZE, end, _MOST_ADVICE_BYTES):
                 _libc.madvise(page, min(end - page, _MOST_ADVICE_BYTES), mmap.MADV_WILLNEED)
@@ -93,12 +86,8 @@ def _keep_freed_memory() -> None:
     np.empty(31 << 20, np.uint8)
 
 
-def _map_at(address: int, size: int, path: Path, entry: FileEntry | None) -> None:
-    if entry and not path.exists():
-        refuse(path, "missing")
+def _map_at(address: int, size: int, path: Path) -> None:
     with path.open("rb", buffering=0) as file:
-        if entry:
-            refuse(path, mismatch(file, entry))
         flags = mmap.MAP_SHARED | _MAP_FIXED
         if _libc.mmap(address, size, mmap.PROT_READ, flags, file.fileno(), 0) != address:
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), str(path))

@@ -2,24 +2,25 @@
 
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
-from nsynth_windowed.config import VERSION, Config, WindowConfig
+from nsynth_windowed.config import VERSION, Config
 from nsynth_windowed.errors import UsageError
-from nsynth_windowed.locks import locked
-from nsynth_windowed.plan.cut import Cut, count_marks, count_windows, cut
+from nsynth_windowed.plan.cut import Cut, count_marks, count_windows, cut, energy_floor
+from nsynth_windowed.plan.index import Plan, kept_windows, require_windows, shuffle
 from nsynth_windowed.plan.order import id_keys
-from nsynth_windowed.plan.windows import Plan, kept_windows, require_windows, shuffle
 from nsynth_windowed.progress import bar, size_text
-from nsynth_windowed.schema import MOST_RECORDING_BYTES, Array, AudioFormat
-from nsynth_windowed.store.fingerprint import plan_digest
-from nsynth_windowed.store.recordings import Recordings
-from nsynth_windowed.store.tables import plan_in, read_table, write_table
+from nsynth_windowed.schema import MOST_RECORDING_BYTES, Array, Schema
+from nsynth_windowed.store.cache import Cache
+from nsynth_windowed.store.fingerprint import digest_of_blocks
+from nsynth_windowed.store.notes import Notes
+from nsynth_windowed.store.records import estimate_record_bytes
+from nsynth_windowed.store.tables import column, plan_in, read_table, table_bytes, table_of
 from nsynth_windowed.threads import thread_map
 
 # A group of recordings is large enough to hide NumPy's overhead and small enough for the cache.
@@ -29,9 +30,12 @@ _BYTES_PER_PLANNED_WINDOW = 64
 _MOST_WINDOWS = 2**31 - 1
 
 
-def require_plannable(length: Array, audio: AudioFormat, config: WindowConfig) -> None:
-    """Refuse at once a config whose plan could not be held in memory."""
-    window_bytes = config.window_size * audio.frame_bytes
+def require_plannable(length: Array, schema: Schema, config: Config) -> None:
+    """Refuse at once a config that cannot be cut, or whose plan could not be held in memory."""
+    if config.is_notes:
+        return
+    schema.require_fit(config)
+    window_bytes = estimate_record_bytes(schema, config, config.window)
     if window_bytes > MOST_RECORDING_BYTES:
         raise UsageError(
             f"A window of {config.name} takes {size_text(window_bytes)}, and a record holds "
@@ -50,75 +54,100 @@ def require_plannable(length: Array, audio: AudioFormat, config: WindowConfig) -
         )
 
 
-def cut_groups(
-    recordings: Recordings, rows: Array, config: WindowConfig
-) -> Iterator[tuple[Array, Cut]]:
+def cut_groups(notes: Notes, rows: Array, config: Config) -> Iterator[tuple[Array, Cut]]:
     """Cut these recordings in the order given, a group at a time, on all cores."""
-    length, audio = recordings.length[rows], recordings.schema.audio
-    require_plannable(length, audio, config)
-    source, origin = recordings.open()
+    length, schema = notes.length[rows], notes.schema
+    require_plannable(length, schema, config)
+    mapped = notes.map()
+    samples = mapped.file_map.data.view(schema.audio.dtype)
+    origin = mapped.position // samples.itemsize
     work = count_windows(length, length, config) + count_marks(length, config)
     group = np.cumsum(np.maximum(length / _GROUP_SAMPLES, work / _GROUP_ROWS)).astype(np.int64)
 
     def cut_group(some: Array) -> tuple[Array, Cut]:
-        lengths = recordings.length[some]
-        return some, cut(source.samples, origin[some], lengths, audio.channels, config)
+        channels = schema.audio.channels
+        return some, cut(samples, origin[some], notes.length[some], channels, config, schema.grid)
 
     return thread_map(cut_group, np.split(rows, np.flatnonzero(np.diff(group)) + 1))
 
 
-def make_plan(recordings: Recordings, config: Config, split: str) -> Plan:
-    whole = recordings.whole()
-    if not isinstance(config, WindowConfig):
-        return whole
-    # The stored order reads each shard of `notes` once, from front to back.
-    groups = cut_groups(recordings, whole.recording, config)
-    values = config.window_size * recordings.schema.audio.channels
+def _cut_all(notes: Notes, config: Config, title: str) -> Iterator[tuple[Array, Cut]]:
+    """Cut every recording, in stored order, which reads each shard once from front to back."""
+    with bar(title, len(notes), " recordings") as progress:
+        for rows, result in cut_groups(notes, notes.whole.recording, config):
+            yield rows, result
+            progress.update(len(rows))
 
-    def parts() -> Iterator[Plan]:
-        with bar(f"Planning {split}", len(recordings), " recordings") as progress:
-            for rows, result in groups:
-                yield kept_windows(result, rows, values)
-                progress.update(len(rows))
 
-    most = int(count_windows(recordings.length, recordings.length, config).sum())
-    plan = shuffle(parts(), most, id_keys(recordings.ids))
+def make_plan(notes: Notes, config: Config, split: str) -> Plan:
+    """The windows that a config keeps of a split, in their stored order."""
+    if config.is_notes:
+        return notes.whole
+    require_plannable(notes.length, notes.schema, config)
+    values = config.window * notes.schema.audio.channels
+    groups = _cut_all(notes, config, f"Planning {split}")
+    parts = (kept_windows(result, rows, values) for rows, result in groups)
+    most = int(count_windows(notes.length, notes.length, config).sum())
+    plan = shuffle(parts, most, id_keys(notes.ids))
     require_windows(plan, config, split)
     return plan
 
 
-def cache_folders(dataset_directory: Path) -> list[Path]:
-    """Beside the data, where all hosts find it; failing that, in the user's own cache."""
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return [dataset_directory / ".plans", Path(home) / "nsynth_windowed" / "plans"]
+def remembered_plan(notes: Notes, config: Config, split: str, cache: Cache) -> Plan:
+    """The plan from the cache, which is made and kept if it is not there."""
+    if config.is_notes:
+        return notes.whole
+
+    def make() -> pa.Table:
+        plan = make_plan(notes, config, split)
+        return table_of(plan.columns, {"dropped": json.dumps(plan.dropped)})
+
+    table = _remembered(cache, f"plan-{config.rule}-{VERSION}-{notes.fingerprint}.arrow", make)
+    return plan_in(table, json.loads(table.schema.metadata[b"dropped"]))
 
 
-def remembered_plan(
-    recordings: Recordings, config: Config, split: str, caches: Sequence[Path]
-) -> Plan:
-    """The plan from the first cache that has it. A new one goes to the first that takes it."""
-    name = f"{config.rule}-{VERSION}-{recordings.fingerprint}.arrow"
-    paths = [cache / name for cache in caches]
-    if plan := next(filter(None, map(_recall, paths)), None):
-        return plan
-    for path in paths:
-        with suppress(OSError), locked(path):
-            if recalled := _recall(path):
-                return recalled
-            plan = plan or make_plan(recordings, config, split)
-            metadata = {"dropped": json.dumps(plan.dropped), "digest": plan_digest(plan)}
-            write_table(path, pa.table(plan.columns, metadata=metadata))
-            # The mapped file is shared between processes, where the arrays would be private.
-            return _recall(path) or plan
-    return plan or make_plan(recordings, config, split)
+def remembered_thresholds(notes: Notes, config: Config, cache: Cache) -> Array:
+    """For each recording, the energy that the config makes a window of it exceed."""
+    floor = energy_floor(config, notes.schema.audio.channels)
+    if config.silence_threshold_db is None:
+        return np.full(len(notes), floor)
+
+    def make() -> pa.Table:
+        threshold = np.empty(len(notes), np.int64)
+        for rows, result in _cut_all(notes, config, "Measuring levels"):
+            threshold[rows] = np.maximum(result.spans.threshold, floor)
+        return table_of({"threshold": threshold}, {})
+
+    name = f"thresholds-{config.rule}-{VERSION}-{notes.fingerprint}.arrow"
+    return column(_remembered(cache, name, make), "threshold")
 
 
-def _recall(path: Path) -> Plan | None:
-    """The cache is disposable, so a damaged file is the same as none."""
+def _remembered(cache: Cache, name: str, make: Callable[[], pa.Table]) -> pa.Table:
+    for path in cache.paths(name):
+        table = _recall(path)
+        if table is not None:
+            return table
+    table = make()
+    table = table.replace_schema_metadata(_metadata(table) | {b"digest": _digest(table)})
+    kept = cache.write(name, table_bytes(table))
+    # The mapped file is shared between processes, where the arrays would be private.
+    return (kept and _recall(kept)) or table
+
+
+def _recall(path: Path) -> pa.Table | None:
+    """A cached table. The cache is disposable, so a damaged file is the same as none."""
     with suppress(OSError, pa.ArrowException, LookupError, TypeError, ValueError):
         table = read_table(path)
-        table.validate()
-        plan = plan_in(table, json.loads(table.schema.metadata[b"dropped"]))
-        if plan_digest(plan).encode() == table.schema.metadata[b"digest"]:
-            return plan
+        if _digest(table) == _metadata(table)[b"digest"]:
+            return table
     return None
+
+
+def _metadata(table: pa.Table) -> dict[bytes, bytes]:
+    return table.schema.metadata or {}
+
+
+def _digest(table: pa.Table) -> bytes:
+    names = " ".join(table.column_names).encode()
+    columns = [column(table, name).view(np.uint8).data for name in table.column_names]
+    return digest_of_blocks([names, _metadata(table).get(b"dropped", b""), *columns]).encode()

@@ -1,4 +1,4 @@
-"""Arrow tables on disk. Each is one record batch, so its columns map without a copy."""
+"""Arrow tables as files and as NumPy columns. Each is one batch, so it maps without a copy."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -7,42 +7,80 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from nsynth_windowed.plan.windows import Plan
+from nsynth_windowed.plan.index import Plan
 from nsynth_windowed.schema import Array, Label
-from nsynth_windowed.store.files import DIGEST_BYTES, whole_file
 
 
-def write_table(path: Path, table: pa.Table) -> None:
-    with whole_file(path) as file, pa.ipc.new_file(file, table.schema) as writer:
+def table_bytes(table: pa.Table) -> memoryview:
+    """A table as the content of a file."""
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_file(sink, table.schema) as writer:
         writer.write_table(table.combine_chunks())
+    return memoryview(sink.getvalue()).cast("B")
 
 
-def read_table(path: Path) -> pa.Table:
-    with pa.memory_map(str(path)) as file:
-        return pa.ipc.open_file(file).read_all()
+def read_table(source: Path | bytes) -> pa.Table:
+    """The table in a file, which is mapped, or in its content."""
+    with (
+        pa.memory_map(str(source)) if isinstance(source, Path) else pa.BufferReader(source) as file
+    ):
+        table = pa.ipc.open_file(file).read_all()
+    table.validate()
+    return table
 
 
-def columns_of(table: pa.Table) -> dict[str, Array]:
-    return {name: table[name].to_numpy() for name in table.column_names}
+def table_of(columns: Mapping[str, Array], metadata: Any = None) -> pa.Table:
+    """A table of numeric columns."""
+    return pa.table(
+        {name: _numeric_array(values) for name, values in columns.items()}, metadata=metadata
+    )
+
+
+def _numeric_array(values: Array) -> pa.Array:
+    buffer = pa.py_buffer(np.ascontiguousarray(values))
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, buffer])
+
+
+def fixed_size_array(rows: Array) -> pa.Array:
+    """An Arrow column that holds each row of a matrix of bytes or flags."""
+    buffer = pa.py_buffer(np.ascontiguousarray(rows).view(np.uint8))
+    return pa.Array.from_buffers(pa.binary(rows.shape[1]), len(rows), [None, buffer])
+
+
+def label_array(label: Label, values: Sequence[Any]) -> pa.Array:
+    """An Arrow column of a label's stored values."""
+    if label.kind == "text":
+        return pa.array(values, pa.string())
+    if label.kind == "classes":
+        return fixed_size_array(np.array(values, np.bool_))
+    return pa.array(np.array(values, label.dtype))
+
+
+def column(table: pa.Table, name: str) -> Array:
+    """A column as a NumPy array. Text is bytes, and values of a fixed size are rows of uint8.
+
+    Arrow's own `to_numpy` imports pandas, which takes longer than opening a dataset.
+    """
+    chunks = table[name]
+    values = chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
+    if values.type == pa.string():
+        return np.array(values.view(pa.binary()).to_pylist(), object)
+    data, rows = values.buffers()[1], slice(values.offset, values.offset + len(values))
+    if values.type == pa.bool_():
+        return np.unpackbits(np.frombuffer(data, np.uint8), bitorder="little")[rows].view(np.bool_)
+    if pa.types.is_fixed_size_binary(values.type):
+        width = values.type.byte_width
+        return np.frombuffer(data, np.uint8, rows.stop * width).reshape(-1, width)[rows]
+    kind = "f" if pa.types.is_floating(values.type) else "i"
+    return np.frombuffer(data, f"{kind}{values.type.byte_width}", rows.stop)[rows]
+
+
+def label_column(table: pa.Table, label: Label) -> Array:
+    """A label's values as they are served, one for each recording."""
+    values = column(table, label.name)
+    return values.view(np.bool_) if label.kind == "classes" else values
 
 
 def plan_in(table: pa.Table, dropped: dict[str, int]) -> Plan:
-    recording, start, rms = (table[name].to_numpy() for name in ("recording", "start", "rms"))
-    return Plan(recording, start, rms, dropped)
-
-
-def recordings_table(
-    ids: Sequence[str],
-    lengths: Sequence[int],
-    digests: Sequence[str],
-    labels: Mapping[Label, Sequence[Any]],
-) -> pa.Table:
-    columns = {
-        "id": pa.array(ids, pa.string()),
-        "length": pa.array(lengths, pa.int64()),
-        "digest": pa.array(list(map(bytes.fromhex, digests)), pa.binary(DIGEST_BYTES)),
-    }
-    for label, values in labels.items():
-        kind = pa.string() if label.kind == "text" else pa.from_numpy_dtype(np.dtype(label.dtype))
-        columns[label.name] = pa.array(values, kind)
-    return pa.table(columns)
+    """The plan whose columns a table has."""
+    return Plan(column(table, "recording"), column(table, "start"), column(table, "rms"), dropped)

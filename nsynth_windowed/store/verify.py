@@ -1,30 +1,56 @@
-"""Checks every byte of a prepared folder against its manifest."""
+"""Checks every byte of a prepared folder, whatever was found before."""
 
-from nsynth_windowed.progress import bar
-from nsynth_windowed.store.files import FileEntry, fault
-from nsynth_windowed.store.fingerprint import notes_fingerprint, split_fingerprint
+import numpy as np
+
+from nsynth_windowed.schema import Array
+from nsynth_windowed.store.fingerprint import digest_of, notes_fingerprint, split_fingerprint
 from nsynth_windowed.store.folder import Folder
 from nsynth_windowed.store.manifest import MANIFEST
-from nsynth_windowed.threads import cores, thread_map
+from nsynth_windowed.store.shards import Shards
+from nsynth_windowed.store.tables import column
+from nsynth_windowed.threads import thread_map
 
-# More readers than cores keep a cold disk's queue full.
-_LEAST_READERS = 8
+_BYTES_AT_ONCE = 1 << 24
 
 
 def find_faults(folder: Folder) -> dict[str, str]:
-    """What is wrong, by file name. Empty if the folder is as it was built."""
-    files = folder.manifest.files
-    with bar("Verifying", folder.size, "B") as progress:
-
-        def check(entry: FileEntry) -> str | None:
-            return fault(folder.path / entry.name, entry, thorough=True, advance=progress.update)
-
-        problems = thread_map(check, files, max(cores(), _LEAST_READERS))
-        faults = {f.name: problem for f, problem in zip(files, problems, strict=True) if problem}
+    """What is wrong, by file name. Readers then refuse those files, until they are replaced."""
+    faults = folder.faults(again=True)
+    for split in () if faults else folder.splits:
+        faults |= _content_faults(Shards(folder, split), split)
     if faults:
-        return faults
-    for split, entry in folder.splits.items():
-        notes = notes_fingerprint(folder.schema, folder.table(entry.recordings))
-        if split_fingerprint(notes, folder.config, folder.index(split)[0]) != entry.fingerprint:
-            return {MANIFEST: f"changed: its fingerprint of {split} is not that of the index"}
-    return {}
+        folder.remember([f for f in folder.manifest.files if f.name in faults], damaged=True)
+        folder.cache.forget_plans(entry.notes_fingerprint for entry in folder.splits.values())
+    return faults
+
+
+def _content_faults(shards: Shards, split: str) -> dict[str, str]:
+    """Faults that the files' digests cannot show, since the files were written with them."""
+    folder = shards.folder
+    notes = notes_fingerprint(folder.schema, shards.table)
+    if split_fingerprint(notes, folder.config, shards.plan) != shards.entry.fingerprint:
+        return {MANIFEST: f"changed: its fingerprint of {split} is not that of the index"}
+    if not folder.config.is_notes:
+        return {}
+    tracks = folder.schema.tracks.values()
+    digests = {track: column(shards.table, track.column("digest")) for track in tracks}
+
+    def wrong_rows(rows: Array) -> list[int]:
+        located = shards.locate(rows)
+        return [
+            row
+            for index, row in enumerate(rows.tolist())
+            for track, digest in digests.items()
+            if digest_of(located.one(index).view(track).reshape(-1).view(np.uint8).data)
+            != digest[located.recording[index]].tobytes().hex()
+        ]
+
+    group = np.cumsum(shards.layout.size["audio"][shards.plan.recording]) // _BYTES_AT_ONCE
+    groups = np.split(np.arange(len(group)), np.flatnonzero(np.diff(group)) + 1)
+    faults = {}
+    for row in (row for rows in thread_map(wrong_rows, groups) for row in rows):
+        name = shards.table["id"][shards.plan.recording[row]].as_py()
+        faults[shards.entry.shards[shards.shard[row]].name] = (
+            f"changed: {name} is not as it was decoded"
+        )
+    return faults

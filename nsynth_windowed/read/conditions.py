@@ -1,0 +1,100 @@
+"""From the values that a user types in `where` and `exclude` to the rows of a column that match."""
+
+import numbers
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from nsynth_windowed.errors import UsageError, choices, listing
+from nsynth_windowed.schema import UNLABELLED, Array, Label
+
+
+def matches(label: Label, column: Array, wanted: Any) -> Array:
+    """Where the column has the wanted value, or one of them."""
+    if isinstance(wanted, range) and wanted.step == 1 and label.kind in ("class", "int"):
+        return (column >= wanted.start) & (column < wanted.stop)
+    if isinstance(wanted, tuple) and len(wanted) == 2 and all(map(_is_number, wanted)):
+        low, high = wanted
+        between = (
+            f"range({low}, {high + 1}) for both and all between"
+            if low % 1 == high % 1 == 0
+            else "`select` with a mask of `.table` for all between"
+        )
+        raise UsageError(
+            f"{label.name}={wanted!r} could be two values or a range. Give [{low}, {high}] for "
+            f"those two, or {between}."
+        )
+    is_many = isinstance(wanted, Iterable) and not isinstance(wanted, str | bytes)
+    values = [_stored_value(label, value) for value in (wanted if is_many else [wanted])]
+    if label.kind == "text":
+        _require_present(label, column, values)
+        return np.fromiter(map(set(values).__contains__, column), bool, len(column))
+    if label.kind == "classes":
+        is_unlabelled = ~column.any(axis=1) if UNLABELLED in values else False
+        return (
+            column[:, [value for value in values if value != UNLABELLED]].any(axis=1)
+            | is_unlabelled
+        )
+    return np.isin(column, np.array(values, label.dtype))
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool)
+
+
+def _require_present(label: Label, column: Array, values: list[bytes]) -> None:
+    absent = sorted(value.decode() for value in set(values).difference(column))
+    if absent:
+        known = describe_values(label, column)
+        raise UsageError(
+            f"No recording of this split has the {label.name} {listing(map(repr, absent), 5)}. "
+            f"{choices(absent[0], known)}"
+        )
+
+
+def _stored_value(label: Label, value: Any) -> Any:
+    if isinstance(value, np.generic):
+        value = value.item()
+    if hasattr(value, "as_py"):
+        value = value.as_py()
+    if isinstance(value, bytes):
+        value = value.decode()
+    if label.kind == "text" and isinstance(value, str):
+        return value.encode()
+    if label.names and isinstance(value, str):
+        if value.lower() not in label.number_of:
+            raise UsageError(f"{label.name} has no class {value!r}. {choices(value, label.names)}")
+        return label.number_of[value.lower()]
+    if isinstance(value, numbers.Real) and _can_hold(label, value):
+        return int(value) if label.kind == "classes" else value  # type: ignore[call-overload]
+    if label.kind in ("class", "classes"):
+        expected = f"a number below {label.classes}"
+        expected = f"a class name or {expected}" if label.names else expected
+    else:
+        expected = {"bool": "True or False", "text": "text"}.get(label.kind, "a number")
+    raise UsageError(f"{label.name} cannot be {value!r}. Give {expected}, or a list of such.")
+
+
+def _can_hold(label: Label, value: Any) -> bool:
+    if label.kind in ("class", "classes"):
+        return value in range(UNLABELLED, label.classes)
+    if label.kind == "bool":
+        return value in (0, 1)
+    return label.kind in ("float", "double") or (label.kind == "int" and value % 1 == 0)
+
+
+def value_names(label: Label, values: Array) -> list[str]:
+    """Each value of a column as a user would type it. An unlabelled one is empty."""
+    if label.kind == "classes":
+        return [",".join(label.names[n] for n in np.flatnonzero(flags)) for flags in values]
+    if label.names:
+        return [label.names[value] if value != UNLABELLED else "" for value in values.tolist()]
+    return [v.decode() if isinstance(v, bytes) else str(v) for v in values.tolist()]
+
+
+def describe_values(label: Label, column: Array) -> list[str]:
+    """The distinct values of a column, as a user would type them."""
+    if label.kind == "classes":
+        return [label.names[number] for number in np.flatnonzero(column.any(axis=0))]
+    return list(filter(None, value_names(label, np.unique(column))))

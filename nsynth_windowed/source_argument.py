@@ -1,0 +1,196 @@
+"""What `source=` and `map=` may be, and how each becomes a source for a build."""
+
+import importlib
+import os
+import re
+import sys
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nsynth_windowed.config import DATASET, NOTES, SPLITS, looks_like_config, parse_name
+from nsynth_windowed.errors import SourceError, UsageError, listing, option
+from nsynth_windowed.opening import open_named, resolve
+from nsynth_windowed.read.examples import Examples
+from nsynth_windowed.read.selection import Selection
+from nsynth_windowed.read.windows import Windows
+from nsynth_windowed.sources.files import open_files
+from nsynth_windowed.sources.mapped import Function, Mapped
+from nsynth_windowed.sources.pitch import f0_and_loudness
+from nsynth_windowed.sources.prepared import Picked
+from nsynth_windowed.sources.python import Group, Objects
+from nsynth_windowed.sources.recording import Source
+from nsynth_windowed.sources.settings import Settings
+from nsynth_windowed.sources.splits import meaning
+from nsynth_windowed.store.catalog import Catalog, holds_our_files, is_ours
+from nsynth_windowed.store.directory import Disk, PathLike, is_url, local_path
+from nsynth_windowed.store.folder import Folder
+from nsynth_windowed.tfds_bridge.data_dirs import data_roots
+from nsynth_windowed.write.build import SourceOpener
+
+_ONLY_FOR_FILES = ("labels", "header", "split_of")
+
+
+def source_opener(
+    source: Any,
+    function: Any,
+    asked: Settings,
+    data_dir: PathLike | None,
+    manual_dir: PathLike | None,
+) -> SourceOpener:
+    """What opens a user's source once its dataset is locked. Prepared data is opened at once."""
+    is_path = isinstance(source, str | os.PathLike) and not _is_prepared(source, data_dir)
+    groups = [] if is_path else _groups(source, data_dir, manual_dir)
+    mapping = _function(function)
+
+    def open_source(earlier: dict[str, Any], scratch: Path) -> Source:
+        if "map" in earlier and function is None:
+            raise UsageError(
+                f"This dataset was built with the map {earlier['map']['function']}. Give "
+                f"{option('map')} again, or to build without one, {option('map', 'none')}."
+            )
+        stored = earlier.get("settings", {})
+        opened: Source
+        if is_path:
+            settings = asked.inheriting(stored)
+            opened = open_files(local_path(source), settings, scratch, may_stream=not mapping)
+        else:
+            stored = {name: value for name, value in stored.items() if name not in _ONLY_FOR_FILES}
+            opened = Objects(groups, asked.inheriting(stored), scratch)
+        return Mapped(opened, mapping) if mapping else opened
+
+    return open_source
+
+
+def _is_prepared(source: PathLike, data_dir: PathLike | None) -> bool:
+    """Whether a text or a path means prepared data. A user's files go first."""
+    if is_url(source):
+        return True
+    if local_path(source).exists():
+        folder = Disk(local_path(source))
+        versions = (
+            folder / name for name in folder.find(0) if re.fullmatch(r"[0-9]+\.[0-9.]+", name)
+        )
+        return any(map(holds_our_files, (folder, *versions)))
+    name = parse_name(source) if isinstance(source, str) else None
+    if not name:
+        return False
+    return name.dataset == DATASET or is_ours(Catalog(data_roots(data_dir), name.dataset))
+
+
+def _groups(
+    source: Any, data_dir: PathLike | None, manual_dir: PathLike | None
+) -> list[tuple[str | None, Group]]:
+    if not isinstance(source, Mapping) or hasattr(source, "features"):
+        found = _open_group(source, data_dir, manual_dir)
+        return list(found.items()) if len(found) > 1 else [(None, *found.values())]  # type: ignore[list-item]
+    groups: dict[str | None, Group] = {}
+    for key, value in source.items():
+        split = meaning(str(key))
+        if split not in SPLITS or split in groups:
+            raise UsageError(
+                f"The source maps {key!r} to recordings, and its keys must be {listing(SPLITS)}. "
+                "Put a single recording in a list."
+            )
+        found = _open_group(value, data_dir, manual_dir)
+        if len(found) > 1 and split not in found:
+            raise UsageError(f"{value} has no split {split!r}. Choose one with nw.windows.")
+        groups[split] = found[split] if len(found) > 1 else next(iter(found.values()))
+    if not groups:
+        raise UsageError("The source is an empty mapping. Give it recordings for some split.")
+    return list(groups.items())
+
+
+def _open_group(
+    value: Any, data_dir: PathLike | None, manual_dir: PathLike | None
+) -> dict[str | None, Group]:
+    """The recordings that a value means, by the splits that it has of its own."""
+    if isinstance(value, Windows):
+        return {None: _picked(value)}
+    if not isinstance(value, str | os.PathLike):
+        if not isinstance(value, Iterable):
+            raise UsageError(
+                f"A {type(value).__name__} cannot be a source. Give a path, a dataset's name, a "
+                "Windows, an iterable of recordings, or a mapping from splits to those."
+            )
+        return {None: value}
+    if not _is_prepared(value, data_dir):
+        raise SourceError(
+            f"{value} is no prepared dataset. For files, give the folder that holds all splits."
+        )
+    name = parse_name(value) if isinstance(value, str) else None
+    if name and not name.config and not Path(value).exists():
+        value = f"{name.dataset}/{NOTES.name}:{name.version or '*.*.*'}"
+    found = resolve(value, data_dir)
+    splits = found.splits if isinstance(found, Folder) else found.catalog.splits(found.config)
+    opened = (open_named(value, s, data_dir, download=True, manual_dir=manual_dir) for s in splits)
+    return {split.name: _picked(Windows(Selection(Examples(split)))) for split in opened}
+
+
+def _picked(windows: Windows) -> Picked:
+    """The whole recordings of a selection."""
+    split = windows.selection.examples.split
+    if not split.notes and not split.config.is_notes:
+        raise UsageError(
+            f"A dataset is made from whole recordings, and only the windows of {split.config.name} "
+            f"are at hand. Open its `notes` instead, or have them in the same data folder."
+        )
+    rows = np.unique(windows.selection.rows) if windows.selection.rows is not None else slice(None)
+    chosen = np.bincount(split.plan.recording[rows], minlength=len(split.table))
+    there = np.bincount(split.plan.recording, minlength=len(split.table))
+    partial = np.flatnonzero((chosen > 0) & (chosen < there))
+    if len(partial):
+        raise UsageError(
+            f"The selection has only some of the windows of {len(partial):,} recordings, such as "
+            f"{split.table['id'][partial[0]]}, and a dataset stores whole recordings. Select by "
+            "labels, and drop quiet windows with a config that has _min, such as w5120_h2048_min40."
+        )
+    return Picked(split, np.flatnonzero(chosen), windows.fingerprint)
+
+
+def _function(given: Any) -> Function | None:
+    """The function that `map=` means: itself, "module:function", or "f0_and_loudness"."""
+    if given in (None, "none") or callable(given):
+        return given if callable(given) else None
+    if given == f0_and_loudness.__name__:
+        return f0_and_loudness
+    module, _, name = str(given).partition(":")
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    try:
+        function = getattr(
+            importlib.import_module(module.removesuffix(".py").replace("/", ".")), name
+        )
+    except (ImportError, AttributeError, TypeError, ValueError) as error:
+        raise UsageError(
+            f"Cannot find the map {given!r} ({error}). Give module:function, for a module in the "
+            f"current folder or an installed one, or {f0_and_loudness.__name__}."
+        ) from None
+    return function
+
+
+def require_free_name(catalog: Catalog) -> None:
+    """Refuse a name for a user's dataset that `tfds.load` could not find it by."""
+    from nsynth_windowed.tfds_bridge.internals import is_known_name
+
+    name = catalog.name
+    if not re.fullmatch(r"[a-z][a-z0-9_]*", name):
+        problem = "a name has lower-case letters, digits and _ only, and begins with a letter"
+    elif name in (DATASET, "downloads") or looks_like_config(name):
+        problem = "it has a meaning of its own here"
+    elif is_ours(catalog):
+        return
+    elif is_known_name(name):
+        problem = "TFDS already has a dataset of that name, and would load that one"
+    elif any(
+        path.endswith("/dataset_info.json")
+        for depth in (1, 2)
+        for path in (catalog.root / name).find(depth) or ()
+    ):
+        problem = f"{catalog.root / name} holds another dataset"
+    else:
+        return
+    suggestion = "_".join(["my", *re.findall(r"[a-z0-9]+", name.lower().removeprefix("my"))])
+    raise UsageError(f"{name!r} cannot be the name: {problem}. Try {option('name', suggestion)}.")

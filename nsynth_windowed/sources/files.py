@@ -1,0 +1,154 @@
+"""A user's files as a source: a folder, one audio file, or a zip or tar archive of them."""
+
+import posixpath
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import closing
+from pathlib import Path
+
+from nsynth_windowed.errors import SourceError, listing
+from nsynth_windowed.progress import bar
+from nsynth_windowed.sources import nsynth
+from nsynth_windowed.sources.archive import archive_members, is_archive
+from nsynth_windowed.sources.collection import (
+    AudioFile,
+    Collection,
+    Entry,
+    changed_error,
+    file_digest,
+    identity_now,
+)
+from nsynth_windowed.sources.decode import read_header
+from nsynth_windowed.sources.labels import label_files
+from nsynth_windowed.sources.recording import BadRecording, Remarks, Source
+from nsynth_windowed.sources.settings import Settings
+from nsynth_windowed.sources.walk import find_files, normal_text
+from nsynth_windowed.store.directory import Disk
+from nsynth_windowed.threads import run_all
+
+_FILES_PER_TASK = 64
+
+
+def open_files(path: Path, settings: Settings, scratch: Path, *, may_stream: bool) -> Source:
+    """The source at a path.
+
+    Args:
+        scratch: Where an archive can be unpacked.
+        may_stream: Whether labels may come after their recordings, as in NSynth's archives.
+    """
+    if not path.exists():
+        raise SourceError(f"The source {path} does not exist. Check its path.")
+    if path.is_dir() or (path.is_file() and not is_archive(path)):
+        return Files(path, settings, path)
+    if may_stream and nsynth.can_stream(path, settings):
+        return nsynth.UserArchive(path)
+    before, folder = identity_now(path), Disk(scratch / "unpacked")
+    folder.path.mkdir(parents=True)
+    with closing(archive_members(path)) as members:  # type: ignore[type-var]
+        for member, content in members:
+            file = folder.file(str(member))
+            file.parent.mkdir(parents=True, exist_ok=True)
+            if file.exists():
+                raise SourceError(f"{path} holds {member} twice. Pack it again with one of them.")
+            file.write_bytes(content)
+    if path.is_file() and identity_now(path) != before:
+        raise changed_error([path.name])
+    return Files(folder.path, settings, path)
+
+
+class Files(Collection):
+    """Every audio file below a folder, whatever it is called.
+
+    Args:
+        shown: The path that the user gave: the folder, or the archive that it was unpacked from.
+    """
+
+    def __init__(self, path: Path, settings: Settings, shown: Path) -> None:
+        self._path = path
+        self._files = self._find()
+        self._identities = {name: identity_now(file) for name, file in self._files.items()}
+        sounds, bad = self._look_at_files()
+        others = {n: file for n, file in self._files.items() if n not in sounds and n not in bad}
+        if not sounds and not bad:
+            found = listing(sorted(_suffix_counts(others))) or "nothing"
+            raise SourceError(f"{shown} holds no audio files, only {found}. Check the path.")
+        seconds = dict.fromkeys(bad, 0.0)
+        seconds |= {name: s.header.frames / s.header.rate for name, s in sounds.items()}
+        seconds = dict(sorted(seconds.items()))
+        copy = nsynth.label_copy(list(seconds), others, settings, shown)
+        labelling = copy or label_files(seconds, others, settings)
+
+        self._read = [*seconds, *labelling.used]
+        names = {name: labelling.listed_as.get(name, name) for name in self._read}
+        entries = [
+            Entry(
+                names[name],
+                labelling.ids.get(name, name),
+                labelling.splits[name],
+                values,
+                sounds[name],
+            )
+            for name, values in labelling.values.items()
+            if name in sounds
+        ]
+        super().__init__(entries, labelling.labels, bad, labelling.problems, settings, str(shown))
+        self._inventory = {
+            listed: sounds[name].digest if name in sounds else file_digest(self._files[name])
+            for name, listed in names.items()
+        }
+        self.origin |= {"kind": "nsynth_layout" if copy else "audio", **labelling.facts}
+        self.origin["passed_over"] = _suffix_counts(
+            {n: f for n, f in others.items() if n not in names}
+        )
+        if copy:
+            self.sound_share = nsynth.SOUND_SHARE
+
+    def _find(self) -> dict[str, Path]:
+        if self._path.is_dir():
+            return find_files(self._path)
+        return {normal_text(self._path.name): self._path}
+
+    def _look_at_files(self) -> tuple[dict[str, AudioFile], dict[str, str]]:
+        """The audio files with their headers and digests, and what is wrong with the bad ones."""
+        sounds, bad, names = {}, {}, list(self._files)
+        at_once = max(1, min(_FILES_PER_TASK, len(names) // _FILES_PER_TASK))
+
+        def look_at(first: int) -> None:
+            for name in names[first : first + at_once]:
+                path = self._files[name]
+                try:
+                    header = read_header(path)
+                except BadRecording as problem:
+                    bad[name] = str(problem)
+                else:
+                    if header:
+                        digest = file_digest(path)
+                        sounds[name] = AudioFile(path, header, digest, self._identities[name])
+            progress.update(at_once)
+
+        with bar("Reading headers", len(names), " files") as progress:
+            run_all(look_at, range(0, len(names), at_once))
+        return sounds, bad
+
+    def inventory(self) -> dict[str, str]:
+        return self._inventory
+
+    def conclude(self, remarks: Remarks) -> None:
+        # Other files, such as a log of this very build, may come and change as they like.
+        relevant = [n for n in self._read if identity_now(self._files[n]) != self._identities[n]]
+        relevant += [n for n, f in self._find().items() if n not in self._files and _is_audio(f)]
+        if relevant:
+            raise changed_error(relevant)
+        super().conclude(remarks)
+
+
+def _is_audio(path: Path) -> bool:
+    try:
+        return read_header(path) is not None
+    except BadRecording:
+        return True
+
+
+def _suffix_counts(files: Mapping[str, Path]) -> dict[str, int]:
+    suffixes = (posixpath.splitext(name)[1].lower() or "(no suffix)" for name in files)
+    return dict(sorted(Counter(suffixes).items()))

@@ -1,0 +1,127 @@
+"""How a user's source is to be read. These settings belong to a dataset's name and version."""
+
+import dataclasses
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from nsynth_windowed.config import SPLITS
+from nsynth_windowed.errors import UsageError, choices, option, whole_number
+from nsynth_windowed.schema import PRECISIONS, AudioFormat
+
+Ratios = str | Mapping[str, float] | Sequence[float]
+COLUMN_TYPES = ("class", "classes", "text", "int", "float", "bool", "skip", "auto")
+NO_SPLIT = "none"
+FOLDERS = "folders"
+_SPLIT_NAMES = {"val": "valid", "validation": "valid"} | {split: split for split in SPLITS}
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What a user asked for. `nw.build` explains each; what is None or empty was not asked.
+
+    Attributes:
+        splits: Each split's share. Empty if the user asked for no ratios at all.
+    """
+
+    rate: int | None = None
+    channels: int | None = None
+    precision: str | None = None
+    splits: dict[str, float] | None = None
+    split_of: dict[str, str] = field(default_factory=dict)
+    labels: list[str] = field(default_factory=list)
+    header: list[str] = field(default_factory=list)
+    columns: dict[str, str] = field(default_factory=dict)
+    skip_bad: bool = False
+
+    @classmethod
+    def parse(cls, **given: Any) -> "Settings":
+        """The settings in a user's arguments, in whichever of their spellings."""
+        for name, least, most in (("rate", 1000, 768_000), ("channels", 1, 64)):
+            if given[name] is not None:
+                given[name] = whole_number(option(name), given[name], least, most)
+        if given["precision"] not in (None, *PRECISIONS):
+            precision = given["precision"]
+            raise UsageError(
+                f"There is no precision {precision!r}. {choices(precision, PRECISIONS)}"
+            )
+        if given["splits"] is not None:
+            given["splits"] = _parse_ratios(given["splits"])
+        labels, header = given["labels"] or [], given["header"] or []
+        is_list = isinstance(labels, list | tuple)
+        given["labels"] = sorted(map(str, labels if is_list else [labels]))
+        given["header"] = header.split(",") if isinstance(header, str) else list(header)
+        splits = _SPLIT_NAMES | {NO_SPLIT: NO_SPLIT, "auto": "auto"}
+        given["split_of"] = _parse_pairs("split_of", given["split_of"], splits)
+        given["columns"] = _parse_pairs("columns", given["columns"], {t: t for t in COLUMN_TYPES})
+        return cls(**given)
+
+    @property
+    def asked(self) -> dict[str, Any]:
+        """The settings that were given."""
+        unasked = vars(Settings())
+        return {name: value for name, value in vars(self).items() if value != unasked[name]}
+
+    def inheriting(self, stored: Mapping[str, Any]) -> "Settings":
+        """These settings, with what they leave out taken from an earlier build's."""
+        merged = {name: stored[name] for name in vars(self) if name in stored} | self.asked
+        for name in ("split_of", "columns"):
+            pairs = stored.get(name, {}) | getattr(self, name)
+            merged[name] = {key: value for key, value in pairs.items() if value != "auto"}
+        return Settings(**merged)
+
+    def stored(self, audio: AudioFormat) -> dict[str, Any]:
+        """The settings as the manifest lists them, with the format that they led to."""
+        asked = dataclasses.replace(self, skip_bad=False).asked
+        return asked | dataclasses.asdict(audio) | {"splits": self.splits or None}
+
+    def refuse(self, names: Sequence[str], source: str) -> None:
+        """Refuse those of these settings that were given, as they mean nothing for a source."""
+        for name in names:
+            if name in self.asked:
+                raise UsageError(f"{option(name)} does not apply to {source}. Leave it out.")
+
+
+def _parse_pairs(name: str, given: Any, allowed: Mapping[str, str]) -> dict[str, str]:
+    """A mapping, or texts of the form KEY=VALUE."""
+    if not isinstance(given, Mapping):
+        texts = [given] if isinstance(given, str) else given or ()
+        given = dict(str(text).rpartition("=")[::2] for text in texts)
+    pairs = {}
+    for key, value in given.items():
+        value = str(getattr(value, "__name__", value)).strip().lower()
+        if not key or value not in allowed:
+            raise UsageError(
+                f"Cannot read {option(name, {key or 'NAME': value})}. {choices(value, allowed)}"
+            )
+        pairs[str(key).strip().rstrip("/").lower()] = allowed[value]
+    return pairs
+
+
+def _parse_ratios(ratios: Ratios) -> dict[str, float]:
+    """'80,10,10', 'train=0.9,test=0.1' or the like, as shares that add up to 1."""
+    if isinstance(ratios, str) and ratios.lower() == NO_SPLIT:
+        return {}
+    try:
+        pairs = _named_ratios(ratios)
+        shares = {_SPLIT_NAMES[name.lower()]: float(share) for name, share in pairs}
+        total = sum(shares.values())
+        if len(shares) == len(pairs) and min(shares.values()) >= 0 and 0 < total < math.inf:
+            return {s: round(shares[s] / total, 12) for s in SPLITS if shares.get(s)}
+    except (KeyError, ValueError, TypeError):
+        pass
+    raise UsageError(
+        f"Cannot read the split ratios {ratios!r}. Give two or three, for train, valid and test, "
+        "as in 80,10,10, or name them, as in train=0.9,test=0.1."
+    )
+
+
+def _named_ratios(ratios: Ratios) -> list[tuple[str, Any]]:
+    if isinstance(ratios, Mapping):
+        return list(ratios.items())
+    words = re.findall(r"[^\s,;/:=%]+", ratios) if isinstance(ratios, str) else list(ratios)
+    if isinstance(ratios, str) and re.match(r"\s*[a-zA-Z]", ratios):
+        return list(zip(map(str, words[::2]), words[1::2], strict=True))
+    return list(zip(SPLITS[: max(2, len(words))], words, strict=True))

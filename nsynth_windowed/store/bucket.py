@@ -1,0 +1,305 @@
+"""A folder at a URL: in S3, Google Cloud Storage or Azure, or read-only on a web server."""
+
+import base64
+import functools
+import hashlib
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, ClassVar, NamedTuple
+from urllib.parse import urlsplit
+
+from nsynth_windowed.errors import DataError, StoreError, UsageError, listing
+from nsynth_windowed.store import relay
+from nsynth_windowed.store.directory import Block
+from nsynth_windowed.threads import stop_if_cancelled
+
+SCHEMES = ("s3", "gs", "az", "http", "https")
+STALL_SECONDS = 20.0
+FIRST_PAUSE_SECONDS = 0.1
+_MOST_ATTEMPTS = 8
+_STREAM_BYTES = 1 << 22
+_PART_BYTES = 1 << 24
+# Variables that say who the user is. With none set, obstore would ask the cloud's metadata address.
+_KEY_VARIABLES = {
+    "s3": "AWS_(ACCESS_KEY_ID|WEB_IDENTITY_TOKEN_FILE|CONTAINER_CREDENTIALS_.*|SKIP_SIGNATURE)",
+    "gs": "GOOGLE_(APPLICATION_CREDENTIALS|SERVICE_ACCOUNT.*|SKIP_SIGNATURE)",
+    "az": "AZURE_(.*_KEY|.*TOKEN.*|.*CLIENT_ID|USE_AZURE_CLI|.*USE_EMULATOR|SKIP_SIGNATURE)",
+}
+_KEY_ADVICE = {
+    "s3": "Check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or set AWS_SKIP_SIGNATURE=false to "
+    "use this machine's role.",
+    "gs": "Check GOOGLE_APPLICATION_CREDENTIALS, or set GOOGLE_SKIP_SIGNATURE=false to use "
+    "gcloud's login or this machine's account.",
+    "az": "Check AZURE_STORAGE_ACCOUNT_NAME and AZURE_STORAGE_ACCOUNT_KEY, or set "
+    "AZURE_SKIP_SIGNATURE=false to use this machine's identity.",
+}
+
+
+class Upload(NamedTuple):
+    """A file in a bucket: a tag that changes when it does, and its digest if we uploaded it."""
+
+    size: int
+    tag: str
+    digest: str | None
+
+
+class _Passing(StoreError):
+    """A failure that another attempt may not meet."""
+
+
+@dataclass(frozen=True)
+class Bucket:
+    """A folder at a URL. It holds no password or signed query, so it can be shown and pickled."""
+
+    root: str
+    prefix: str = ""
+    is_remote: ClassVar[bool] = True
+
+    @classmethod
+    def at(cls, url: str) -> "Bucket":
+        """The folder that a user's URL names."""
+        parts = urlsplit(url)
+        if parts.scheme not in SCHEMES:
+            raise UsageError(f"{parts.scheme}:// is not supported. Use {listing(SCHEMES)}.")
+        if parts.scheme in _KEY_ADVICE and (parts.username or parts.query):
+            raise UsageError(f"Keys do not belong in the URL. {_KEY_ADVICE[parts.scheme]}")
+        root = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}".rstrip("/")
+        if parts.username or parts.query:
+            # Worker processes inherit the environment, so no pickle has to carry the secret.
+            os.environ[_secret_variable(root)] = url
+        return cls(root)
+
+    def __str__(self) -> str:
+        return f"{self.root}/{self.prefix}".rstrip("/")
+
+    def __truediv__(self, name: str) -> "Bucket":
+        return Bucket(self.root, f"{self.prefix}{name}/")
+
+    @property
+    def is_web(self) -> bool:
+        """Whether this is a web server, which can neither list nor be written to."""
+        return self.root.startswith("http")
+
+    def read(self, name: str) -> bytes:
+        return bytes(self._request(_get, name))
+
+    def blocks(self, name: str) -> Iterator[Block]:
+        if relay.is_needed():
+            yield self.read(name)
+            return
+        # A web server may lack ranges, so a broken stream is read again up to where it broke.
+        given = 0
+        for attempt in _retrying():
+            with attempt, _Explained(self, name):
+                position = 0
+                for block in _store(self.root).get(self.prefix + name).stream(_STREAM_BYTES):
+                    stop_if_cancelled()
+                    position += len(block)
+                    if position > given:
+                        fresh, given = position - given, position
+                        yield memoryview(block)[-fresh:]
+
+    def read_into(self, name: str, start: int, buffer: memoryview) -> None:
+        data = self._request(_get, name, start, start + len(buffer))
+        if len(data) != len(buffer):
+            raise DataError(f"{self}/{name} is cut, or was replaced while it was being read.")
+        buffer[:] = data
+
+    def find(self, depth: int) -> list[str] | None:
+        if self.is_web:
+            return None
+        paths = (path.removeprefix(self.prefix) for path in self._request(_list, ""))
+        return [path for path in paths if path.count("/") == depth and not _is_hidden(path)]
+
+    def describe(self, name: str) -> Upload:
+        """What the store knows of a file."""
+        return self._request(_head, name)
+
+    def write(self, name: str, blocks: Iterable[Block], digest: str | None = None) -> None:
+        self.require_writable()
+        attributes = {"digest": digest} if digest else {}
+        parts = _in_parts(blocks)
+        first, second = next(parts), next(parts, None)
+        if second is None:
+            self._request(_put, name, first, attributes)
+            return
+        failures: list[BaseException] = []
+
+        def all_parts() -> Iterator[Block]:
+            try:
+                yield from (first, second)
+                yield from parts
+            except Exception as error:
+                failures.append(error)  # obstore would wrap it beyond recognition.
+                raise
+
+        try:
+            with _Explained(self, name):
+                _put(self.root, self.prefix + name, all_parts(), attributes)
+        finally:
+            if failures:
+                raise failures[0]
+
+    def delete(self, names: Iterable[str]) -> None:
+        for name in names:
+            with suppress(FileNotFoundError):
+                self._request(_delete, name)
+
+    def require_writable(self) -> None:
+        if self.is_web:
+            raise UsageError(
+                f"{self.root} is a web server, which is read-only. Give the bucket or the folder "
+                "that it serves."
+            )
+
+    def _request(self, operation: Any, name: str, *arguments: Any) -> Any:
+        def attempt() -> Any:
+            with _Explained(self, name):
+                return relay.call(operation, self.root, self.prefix + name, *arguments)
+
+        try:
+            return attempt()
+        except _Passing:
+            return _retrying()(attempt)
+
+
+def _is_hidden(path: str) -> bool:
+    return path.startswith(".") or "/." in path
+
+
+def _in_parts(blocks: Iterable[Block]) -> Iterator[Block]:
+    """The same bytes in parts that are large enough to upload. There is at least one."""
+    part, is_first = bytearray(), True
+    for block in blocks:
+        stop_if_cancelled()
+        part += block
+        if len(part) >= _PART_BYTES:
+            yield memoryview(part)
+            part, is_first = bytearray(), False
+    if part or is_first:
+        yield memoryview(part)
+
+
+def _retrying() -> Any:
+    """Attempts at a request that broke off or was throttled for longer than obstore waits."""
+    import tenacity
+
+    return tenacity.Retrying(
+        retry=tenacity.retry_if_exception_type(_Passing),
+        stop=tenacity.stop_after_attempt(_MOST_ATTEMPTS),
+        wait=tenacity.wait_random_exponential(2 * FIRST_PAUSE_SECONDS),
+        reraise=True,
+    )
+
+
+@dataclass(frozen=True)
+class _Explained:
+    """Turns obstore's errors into ours. Theirs quote URLs and replies, which may hold secrets."""
+
+    bucket: Bucket
+    name: str
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        where = f"{self.bucket}/{self.name}"
+        if isinstance(error, FileNotFoundError) and "NoSuchBucket" not in str(error):
+            raise FileNotFoundError(where) from None
+        if error is None or not (relay.is_from_obstore(error) or isinstance(error, OSError)):
+            return
+        text = str(error)
+        status = re.search(r"status code: (\d{3})", text)
+        code = re.search(r"<Code>(\w+)</Code>", text)
+        reply = " ".join(found[1] for found in (status, code) if found)
+        scheme = self.bucket.root.partition(":")[0]
+        if reply.startswith(("401", "403")) or re.search("Missing(Sec|Acc)|token request", text):
+            advice = _KEY_ADVICE.get(scheme, "Check the URL's password or signature.")
+            problem = f"Access to {where} is denied ({reply or 'no valid key'}). {advice}"
+        elif reply.startswith("416"):
+            raise DataError(f"{where} is cut, or was replaced while it was being read.") from None
+        elif re.search("RangeNotSupported|NotPartial|Range request not supported", text):
+            problem = (
+                f"The server of {self.bucket.root} does not serve parts of files (HTTP ranges), "
+                "so it cannot be read in place. Copy the data with `nsynth-windowed pull`."
+            )
+        elif reply.startswith(("429", "5")) or re.search("(?i)body|timed ?out|incomplete", text):
+            if not reply.startswith(("3", "40")) and "Connect," not in text:
+                cause = reply or "the connection broke or stalled"
+                raise _Passing(f"{where} keeps failing ({cause}). Try again later.") from None
+            problem = f"Cannot use {where} ({reply or 'no answer'}). Check the URL and the region."
+        else:
+            problem = f"Cannot use {where} ({reply or 'no answer'}). Check the URL and endpoint."
+        raise StoreError(problem) from None
+
+
+def _secret_variable(root: str) -> str:
+    return "NSYNTH_WINDOWED_URL_" + hashlib.sha256(root.encode()).hexdigest()[:16]
+
+
+def _store(root: str) -> Any:
+    settings = [(name, os.environ[name]) for name in os.environ if re.match("AWS|GOOG|AZ", name)]
+    return _connect(os.environ.get(_secret_variable(root), root), tuple(settings), STALL_SECONDS)
+
+
+@functools.lru_cache(16)
+def _connect(url: str, settings: tuple[tuple[str, str], ...], stall_seconds: float) -> Any:
+    """A client, which keeps its connections. It reads `settings` from the environment itself."""
+    from obstore.store import from_url
+
+    relay.note_use()
+    parts, config = urlsplit(url), {}
+    pattern = _KEY_VARIABLES.get(parts.scheme)
+    if pattern and not any(re.fullmatch(pattern, name) for name, _ in settings):
+        config["skip_signature"] = True
+    pause = timedelta(seconds=FIRST_PAUSE_SECONDS)
+    client: Any = {
+        "allow_http": True,
+        "timeout": timedelta(days=1),
+        "read_timeout": timedelta(seconds=stall_seconds),
+    }
+    if parts.username:
+        login = base64.b64encode(f"{parts.username}:{parts.password or ''}".encode()).decode()
+        client["default_headers"] = {"Authorization": f"Basic {login}"}
+        url = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
+    retry: Any = {"max_retries": 5, "backoff": {"init_backoff": pause, "max_backoff": 20 * pause}}
+    if not pattern:
+        from obstore.store import HTTPStore
+
+        return HTTPStore.from_url(url, client_options=client, retry_config=retry)
+    return from_url(url, client_options=client, retry_config=retry, **config)  # type: ignore[call-overload]
+
+
+def _get(root: str, path: str, start: int = 0, stop: int | None = None) -> Block:
+    if stop is None:
+        return memoryview(_store(root).get(path).bytes())
+    return memoryview(_store(root).get_range(path, start=start, end=stop))
+
+
+def _head(root: str, path: str) -> Upload:
+    result = _store(root).get(path, options={"head": True})
+    tag = result.meta["e_tag"] or str(result.meta["last_modified"])
+    return Upload(result.meta["size"], tag, result.attributes.get("digest"))
+
+
+def _list(root: str, prefix: str) -> list[str]:
+    return [entry["path"] for entry in _store(root).list(prefix or None).collect()]
+
+
+def _put(root: str, path: str, data: Block | Iterator[Block], attributes: dict[str, str]) -> None:
+    _store(root).put(
+        path,
+        data,
+        attributes=attributes,
+        use_multipart=isinstance(data, Iterator),
+        chunk_size=_PART_BYTES,
+        max_concurrency=2,
+    )
+
+
+def _delete(root: str, path: str) -> None:
+    _store(root).delete(path)

@@ -1,0 +1,1 @@
+"""All that knows TFDS. Only `data_dirs` can be imported without it."""

@@ -1,0 +1,148 @@
+"""What the commands say about prepared folders."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from nsynth_windowed.config import DATASET
+from nsynth_windowed.errors import counted, listing
+from nsynth_windowed.plan.index import DROP_REASONS
+from nsynth_windowed.progress import size_text
+from nsynth_windowed.schema import Label, Track
+from nsynth_windowed.store.catalog import data_root
+from nsynth_windowed.store.folder import Folder
+
+_MOST_LABELS = 16
+
+
+def summary(folder: Folder) -> str:
+    """A folder's contents, and all that was noticed in reading its source."""
+    manifest = folder.manifest
+    lines = [folder.config.description]
+    lines.append(f"Stored as {folder.schema.audio.precision}, {folder.schema.audio}.")
+    for name, split in folder.splits.items():
+        count = counted(split.recordings.records, "recording")
+        if not folder.config.is_notes:
+            count = f"{counted(split.examples, 'window')} from {count}"
+        lines.append(
+            f"{name}: {count}, {counted(len(split.shards), 'shard')}, "
+            f"{size_text(split.shard_bytes)}, fingerprint {split.fingerprint}"
+        )
+        dropped = [f"{n:,} {DROP_REASONS.get(key, [key])[0]}" for key, n in split.dropped.items()]
+        if not folder.config.is_notes:
+            lines.append(f"  dropped: {'; '.join(dropped) or 'nothing'}")
+    lines += _features(folder)
+    lines += _remarks(manifest.source)
+    lines.append(f"Fingerprint: {manifest.fingerprint}")
+    heading = f"{manifest.full_name}, {size_text(folder.size)}, in {folder}"
+    return "\n  ".join([heading, *lines])
+
+
+def _features(folder: Folder) -> Iterator[str]:
+    source, labels = folder.manifest.source, folder.schema.labels
+    if source["kind"] == "audio" or "map" in source:
+        origin = f" from {source['labels_from']}" if labels and "labels_from" in source else ""
+        yield (
+            f"Labels{origin}:\n    " + listing(map(_label, labels), _MOST_LABELS, "\n    ")
+            if labels
+            else "Labels: none"
+        )
+    if folder.schema.arrays:
+        yield f"Arrays: {listing(map(_track, folder.schema.arrays), separator='; ')}"
+
+
+def _label(label: Label) -> str:
+    if not label.classes:
+        return f"{label.name}: {'float64' if label.kind == 'double' else label.kind}"
+    kind = "any of " if label.kind == "classes" else ""
+    names = f" ({listing((name[:30] for name in label.names), 4)})" if label.names else ""
+    return f"{label.name}: {kind}{label.classes:,} class{'' if label.classes == 1 else 'es'}{names}"
+
+
+def _track(track: Track) -> str:
+    every = f" every {track.hop} samples" if track.hop else ""
+    return f"{track.name}, {track.dtype} {track.shape}{every}"
+
+
+def _remarks(source: dict[str, Any]) -> Iterator[str]:
+    def pairs(topic: str, form: str) -> str:
+        return listing((form.format(*pair) for pair in source[topic].items()), 5)
+
+    if source.get("from"):
+        parents = (
+            p if isinstance(p, str) else f"{p['dataset']} {p['split']} ({p['fingerprint'][:8]})"
+            for p in source["from"]
+        )
+        yield f"Made from: {listing(parents)}"
+    if source.get("map"):
+        yield f"Mapped by {source['map']['function']}, which dropped {source.get('dropped_by_map', 0):,}"
+    if source.get("splits_from"):
+        yield f"Splits come from {source['splits_from']}"
+    if source.get("renamed"):
+        yield f"Renamed columns whose names are ours: {pairs('renamed', '{} to {}')}"
+    if source.get("passed_over"):
+        counts = sorted(source["passed_over"].items(), key=lambda pair: -pair[1])
+        yield f"Passed over: {listing(f'{count:,} {suffix}' for suffix, count in counts)}"
+    if source.get("absent"):
+        yield f"Entries of examples.json with no file: {pairs('absent', '{1:,} of {0}')}"
+    if source.get("skipped"):
+        yield f"Skipped {counted(len(source['skipped']), 'bad file')}: {pairs('skipped', '{} ({})')}"
+    if source.get("doubts"):
+        yield f"Worth a listen, {counted(len(source['doubts']), 'file')}: {pairs('doubts', '{} {}')}"
+    if source.get("clipped"):
+        samples = sum(source["clipped"].values())
+        yield f"Clipped {samples:,} samples beyond full scale, in: {pairs('clipped', '{}')}"
+    for topic, words in (("in_two_splits", "two splits"), ("in_one_split", "one split")):
+        if source.get(topic):
+            groups = (listing(group, 3, " = ") for group in source[topic])
+            yield f"Identical audio in {words}, {counted(len(source[topic]), 'time')}: {listing(groups, 3)}"
+
+
+def build_report(folder: Folder) -> str:
+    """The summary, and the line that loads this very folder."""
+    manifest = folder.manifest
+    name = f"{manifest.name}/{manifest.config}" if manifest.name == DATASET else manifest.full_name
+    arguments = [repr(name), f"split={next(iter(folder.splits))!r}"]
+    root = str(folder).rsplit("/", 3)[0]
+    if root != str(data_root(None)):
+        arguments.append(f"data_dir={root!r}")
+    return f"{summary(folder)}\nLoad it with: tfds.load({', '.join(arguments)})"
+
+
+def total_size(folders: Iterable[Folder]) -> int:
+    """The bytes that folders take together. Shards that are linked count once."""
+    sizes: dict[object, int] = {}
+    for folder in folders:
+        for entry in folder.manifest.files:
+            if folder.directory.is_remote:
+                sizes[str(folder), entry.name] = entry.size
+            else:
+                status = folder.disk.file(entry.name).stat()
+                sizes[status.st_dev, status.st_ino] = entry.size
+    return sum(sizes.values())
+
+
+def as_json(folder: Folder) -> dict[str, Any]:
+    manifest = folder.manifest
+    splits = {
+        name: {
+            "examples": split.examples,
+            "recordings": split.recordings.records,
+            "shards": len(split.shards),
+            "bytes": split.shard_bytes,
+            "dropped": split.dropped,
+            "fingerprint": split.fingerprint,
+        }
+        for name, split in folder.splits.items()
+    }
+    return {
+        "name": manifest.name,
+        "config": manifest.config,
+        "version": manifest.version,
+        "path": str(folder),
+        "recipe": manifest.recipe,
+        "audio": vars(folder.schema.audio),
+        "source": manifest.source,
+        "bytes": folder.size,
+        "fingerprint": manifest.fingerprint,
+        "splits": splits,
+    }

@@ -1,0 +1,158 @@
+"""From what was read of a source to its schema, its notes, and what the manifest says of it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from nsynth_windowed.config import SPLITS
+from nsynth_windowed.errors import SourceError, listing
+from nsynth_windowed.plan.energy import rms_of
+from nsynth_windowed.progress import size_text
+from nsynth_windowed.schema import MOST_RECORDING_BYTES, Label, Schema, Track
+from nsynth_windowed.sources import columns
+from nsynth_windowed.sources.recording import Source
+from nsynth_windowed.store.fingerprint import DIGEST_BYTES
+from nsynth_windowed.store.notes import Notes
+from nsynth_windowed.store.tables import label_array
+from nsynth_windowed.write.ingest import PartResult, Spooled
+
+# Frames that are not centred leave out up to the length of their analysis window.
+_MOST_UNCOVERED_SAMPLES = 16384
+
+
+def remarks_of(results: Sequence[PartResult]) -> dict[str, dict[str, Any]]:
+    """The details of all remarks, by topic and subject."""
+    remarks: dict[str, dict[str, Any]] = defaultdict(dict)
+    for topic, subject, detail in sorted(r for result in results for r in result.remarks):
+        remarks[topic][subject] = detail
+    return dict(remarks)
+
+
+def identical_recordings(recordings: Sequence[Spooled]) -> dict[str, list[list[str]]]:
+    """The groups of recordings with the same samples: across splits, and within one."""
+    alike = defaultdict(list)
+    for recording in recordings:
+        alike[recording.tracks[-1].digest].append(recording)
+    found: dict[str, list[list[str]]] = {"in_two_splits": [], "in_one_split": []}
+    for group in alike.values():
+        if len(group) > 1:
+            topic = "in_two_splits" if len({r.split for r in group}) > 1 else "in_one_split"
+            found[topic].append(sorted(f"{r.id} ({r.split})" for r in group))
+    return {topic: sorted(groups) for topic, groups in found.items()}
+
+
+def spooled_notes(spool: Path, source: Source, recordings: Sequence[Spooled]) -> dict[str, Notes]:
+    """The recordings of each split, where they lie in the spool."""
+    if not recordings:
+        raise SourceError("The map dropped every recording. It must return those that it keeps.")
+    recordings = sorted(recordings, key=lambda r: (SPLITS.index(r.split), r.id))
+    for (split, name), count in Counter((r.split, r.id) for r in recordings).items():
+        if count > 1:
+            raise SourceError(f"{count} recordings of {split} are called {name}. Ids must differ.")
+    lengths = np.array([r.tracks[-1].items for r in recordings])
+    arrays = _array_tracks(recordings)
+    labels = _label_columns(source, recordings)
+    _require_distinct_paths([*(label.name for label in labels), *(track.name for track in arrays)])
+    schema = Schema(source.audio, tuple(labels), _common(lengths.tolist()), arrays)
+
+    table = {"id": pa.array([r.id for r in recordings], pa.string())}
+    for number, track in [*enumerate(schema.tracks.values())][::-1]:
+        spooled = [r.tracks[number] for r in recordings]
+        table[track.column("length")] = pa.array([t.items for t in spooled], pa.int64())
+        table[track.column("digest")] = pa.array(
+            [t.digest for t in spooled], pa.binary(DIGEST_BYTES)
+        )
+    whole = pa.table(table | {label.name: values for label, values in labels.items()})
+    rms = rms_of(np.array([r.energy for r in recordings]), lengths * schema.audio.channels)
+    offset = np.array([r.tracks[-1].offset for r in recordings])
+
+    notes, splits = {}, np.array([r.split for r in recordings])
+    for split in dict.fromkeys(splits.tolist()):
+        rows = np.flatnonzero(splits == split)
+        names, file = np.unique([recordings[row].file for row in rows], return_inverse=True)
+        paths = tuple(spool / name for name in names)
+        notes[split] = Notes(schema, whole.take(rows), rms[rows], paths, file, offset[rows])
+    return notes
+
+
+def _common(values: Sequence[int]) -> int | None:
+    return values[0] if len(set(values)) == 1 else None
+
+
+def _array_tracks(recordings: Sequence[Spooled]) -> tuple[Track, ...]:
+    """The tracks beside the audio, which must be alike in all recordings."""
+
+    def forms(recording: Spooled) -> list[tuple[str, str, tuple[int, ...], int]]:
+        return [(t.name, t.dtype, tuple(t.shape), t.hop) for t in recording.tracks[:-1]]
+
+    def described(recording: Spooled) -> str:
+        parts = (
+            f"{name}: {dtype} {'frames of ' if hop else ''}{shape}{f' at hop {hop}' if hop else ''}"
+            for name, dtype, shape, hop in forms(recording)
+        )
+        return f"{recording.id} has {listing(parts, separator='; ') or 'none'}"
+
+    first, expected = recordings[0], forms(recordings[0])
+    for recording in recordings if any(len(r.tracks) > 1 for r in recordings) else ():
+        if forms(recording) != expected:
+            raise SourceError(
+                f"The recordings' arrays differ: {described(first)}, and {described(recording)}. "
+                "Give all the same ones. One that grows with the recording must be nw.Frames, "
+                "with time on its first axis."
+            )
+        _require_plausible(recording)
+    return tuple(
+        Track(*form, _common([r.tracks[number].items for r in recordings]))
+        for number, form in enumerate(expected)
+    )
+
+
+def _require_plausible(recording: Spooled) -> None:
+    length = recording.tracks[-1].items
+    for track in (track for track in recording.tracks[:-1] if track.hop):
+        uncovered = length - track.items * track.hop
+        most_uncovered = max(min(_MOST_UNCOVERED_SAMPLES, length * 0.45), 8 * track.hop)
+        if not -2 * track.hop <= uncovered <= most_uncovered:
+            raise SourceError(
+                f"{recording.id} has {length:,} samples, which is {length / track.hop:,.1f} frames "
+                f"at hop {track.hop}, but {track.name!r} has {track.items:,}. Check the hop, and "
+                "that time is on the first axis."
+            )
+    size = sum(track.size for track in recording.tracks)
+    if size > MOST_RECORDING_BYTES:
+        raise SourceError(
+            f"{recording.id} takes {size_text(size)} with its arrays, and a record holds "
+            f"{size_text(MOST_RECORDING_BYTES)}. Split it, or store smaller arrays."
+        )
+
+
+def _label_columns(source: Source, recordings: Sequence[Spooled]) -> dict[Label, pa.Array]:
+    """Each label with its stored values. One that the source declares keeps its type if it can."""
+    declared = {label.name: label for label in source.labels}
+    present = set().union(*(r.labels.keys() for r in recordings))
+    asked = source.origin.get("settings", {}).get("columns", {})
+    found = {}
+    for name in [*(name for name in declared if name in present), *sorted(present - set(declared))]:
+        given = [r.labels.get(name) for r in recordings]
+        label = declared.get(name)
+        values = label and columns.stored_values(label, given)
+        if not label or values is None:
+            label, typed = columns.from_values(name, given, None if label else asked.get(name))
+            values = columns.stored_values(label, typed)
+        assert values is not None
+        found[label] = label_array(label, values)
+    return found
+
+
+def _require_distinct_paths(names: Sequence[str]) -> None:
+    groups = {name[:end] for name in names for end, letter in enumerate(name) if letter == "/"}
+    clashes = groups.intersection(names) | {name for name, n in Counter(names).items() if n > 1}
+    if clashes:
+        raise SourceError(
+            f"{listing(sorted(clashes))} is one kind of thing in some recordings and another in "
+            "others. Give it the same form in all."
+        )
