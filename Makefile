@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+WEED := $(VENV)/servers/bin/weed
 
-.PHONY: demo test lint frameworks kills benchmarks rehearsal dummy-data
+.PHONY: demo test lint frameworks floors stores kills benchmarks rehearsal dummy-data
 
 demo: $(VENV)/.ready
 	$(BIN)/tfds build nsynth_windowed/w5120_h2048_demo --data_dir .demo
@@ -23,16 +24,36 @@ frameworks: $(VENV)/.ready-frameworks
 		|| $(BIN)/python -m pip install --quiet "torch==2.13.0"
 
 kills: $(VENV)/.ready-test
-	NSYNTH_WINDOWED_KILLS=120 $(BIN)/python -m pytest -n 2 tests/test_kills.py
+	NSYNTH_WINDOWED_KILLS=120 $(BIN)/python -m pytest -n 2 \
+		tests/test_kills.py tests/test_transfer.py
 
-benchmarks: $(VENV)/.ready-benchmarks frameworks
-	$(BIN)/python -m benchmarks $(ARGS)
+# The tests of URLs again, on a real S3 server.
+stores: $(VENV)/.ready-test $(WEED)
+	NSYNTH_WINDOWED_WEED=$(abspath $(WEED)) $(BIN)/python -m pytest -n 2 --dist loadfile \
+		tests/test_urls.py tests/test_transfer.py
+
+# The tests, on the oldest release that setup.cfg allows of each library.
+floors:
+	$(PYTHON) -m venv $(VENV)-floors
+	sed -nE '/^install_requires/,/^$$/s/^ +([a-z0-9-]+) >=([0-9.]+).*/\1==\2/p' setup.cfg \
+		> $(VENV)-floors/pins.txt
+	$(VENV)-floors/bin/python -m pip install --quiet --constraint $(VENV)-floors/pins.txt \
+		"tensorflow-metadata==1.16.1" --editable ".[test]"
+	$(VENV)-floors/bin/python -m pytest -n 2 --dist loadfile
+
+benchmarks: $(VENV)/.ready-benchmarks frameworks $(WEED)
+	$(BIN)/python -m pip install --quiet --no-deps litdata
+	PATH="$(abspath $(dir $(WEED))):$$PATH" $(BIN)/python -m benchmarks $(ARGS)
 
 rehearsal: $(VENV)/.ready
 	$(BIN)/python -m benchmarks.rehearsal $(ARGS)
 
 dummy-data: $(VENV)/.ready
 	$(BIN)/python tests/dummy.py
+
+$(WEED): | $(VENV)/.ready
+	micromamba create --quiet --yes --prefix $(abspath $(VENV))/servers \
+		--override-channels --channel conda-forge seaweedfs rclone
 
 $(VENV)/.ready: setup.cfg setup.py nsynth_windowed.pth
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)

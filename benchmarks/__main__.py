@@ -1,4 +1,4 @@
-"""`python -m benchmarks [GROUP ...]` prints Markdown tables. All groups take about 40 minutes."""
+"""`python -m benchmarks [GROUP ...]` prints Markdown tables. All groups take about an hour."""
 
 import os
 import tempfile
@@ -7,33 +7,43 @@ from pathlib import Path
 
 import click
 
-from benchmarks import building, own_audio, reading
-from benchmarks.harness import YARDSTICK
+from benchmarks import building, cores, corpus, features, own_audio, reading, sharing
 
-GROUPS = ("building", "reading", "own-audio", "footprint")
-_TARGET_NOTES, _TARGET_MINUTES = 4096, 60
+BY_NOTES = {"building": building, "reading": reading, "sharing": sharing, "features": features}
+GROUPS = (*BY_NOTES, "loaders", "own-audio", "cores", "footprint")
 
 
 @click.command(help=__doc__)
 @click.argument("groups", nargs=-1, type=click.Choice(GROUPS))
-@click.option("--notes", multiple=True, default=[700, _TARGET_NOTES], show_default=True)
-@click.option("--minutes", multiple=True, default=[4, _TARGET_MINUTES], show_default=True)
-@click.option("--work", type=click.Path(exists=True), help="Keep inputs here. Needs 30 GB.")
-def main(groups: tuple[str, ...], notes: list[int], minutes: list[int], work: str | None) -> None:
+@click.option("--archive", type=click.Path(exists=True), help="Real notes, in place of synthetic.")
+@click.option("--notes", multiple=True, default=[700, 4096], show_default=True)
+@click.option("--minutes", multiple=True, default=[4, 60], show_default=True)
+@click.option("--rounds", default=3, show_default=True, help="Each figure is the best of these.")
+@click.option("--work", type=click.Path(exists=True), help="Keep inputs here. Needs 40 GB.")
+def main(
+    groups: tuple[str, ...],
+    archive: str | None,
+    notes: list[int],
+    minutes: list[int],
+    rounds: int,
+    work: str | None,
+) -> None:
     groups = groups or GROUPS
-    print(f"{os.cpu_count()} cores.")
-    if not YARDSTICK.exists():
-        print(f"No {YARDSTICK}: the notes are synthetic, and their baselines are left out.")
+    os.environ[corpus.ARCHIVE_VARIABLE] = archive or ""
+    print(f"{os.cpu_count()} cores. The notes are {f'from {archive}' if archive else 'synthetic'}.")
     with nullcontext(work) if work else tempfile.TemporaryDirectory() as name:
         folder = Path(name).absolute()
         for count in notes:
-            for group, module in (("building", building), ("reading", reading)):
-                if group in groups:
-                    module.speed(folder, count, has_targets=count >= _TARGET_NOTES)
+            for group in filter(groups.__contains__, BY_NOTES):
+                BY_NOTES[group].speed(folder, count, rounds)
         for length in minutes if "own-audio" in groups else ():
-            own_audio.speed(folder, length, has_targets=length >= _TARGET_MINUTES)
+            own_audio.speed(folder, length, rounds)
+        if "loaders" in groups:
+            reading.loaders(folder, max(notes))
+        if "cores" in groups:
+            cores.speed(folder, max(notes))
         if "footprint" in groups:
-            building.footprint(folder, _TARGET_NOTES)
+            building.footprint(folder, max(notes))
             own_audio.footprint(folder)
 
 

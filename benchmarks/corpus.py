@@ -4,60 +4,79 @@ import gzip
 import hashlib
 import itertools
 import json
+import os
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
 import soundfile
 
-from benchmarks.harness import SHARED, YARDSTICK, yardstick
 from nsynth_windowed.sources import demo, official
-from nsynth_windowed.sources.nsynth_labels import INSTRUMENTS
+from nsynth_windowed.sources.nsynth_labels import FAMILIES, INSTRUMENTS, NOTES_IN_SPLIT
 from nsynth_windowed.threads import thread_map
 
-SAMPLE = SHARED / "nsynth" / "sample.tar.gz"
+ARCHIVE_VARIABLE = "NSYNTH_WINDOWED_BENCHMARK_ARCHIVE"
+SOURCES = ("acoustic", "electronic", "synthetic")
+_MOST_SEED_NOTES = 4096
 
 
-def _seed_files() -> dict[str, bytes]:
-    """The real sample where it is at hand, and otherwise the synthetic demo."""
-    if not SAMPLE.exists():
+def seed_files() -> dict[str, bytes]:
+    """The files of the NSynth archive that was given, and otherwise of the synthetic demo."""
+    if not os.environ.get(ARCHIVE_VARIABLE):
         notes = [note for note in demo.DEMO_NOTES if note[0] == "train"]
         return {path.name: content for path, content in demo.members(notes)}
-    with tarfile.open(SAMPLE) as archive:
-        return {Path(m.name).name: archive.extractfile(m).read() for m in archive if m.isfile()}
+    files = {}
+    with tarfile.open(os.environ[ARCHIVE_VARIABLE], "r|gz") as archive:
+        for member in filter(tarfile.TarInfo.isfile, archive):
+            if len(files) < _MOST_SEED_NOTES or member.name.endswith(".json"):
+                files[Path(member.name).name] = archive.extractfile(member).read()
+    return files
 
 
 def _header(name: str, size: int) -> bytes:
     member = tarfile.TarInfo(f"nsynth-test/{name}")
     member.size = size
-    return gzip.compress(member.tobuf(), 1)
+    return member.tobuf()
 
 
-def _body(content: bytes) -> bytes:
-    return gzip.compress(content + bytes(-len(content) % 512), 6)
+def _padded(content: bytes) -> bytes:
+    return content + bytes(-len(content) % 512)
 
 
-def archive_blocks(notes: int) -> Iterator[bytes]:
-    """A .tar.gz of the seed notes under new names. Each is compressed only once."""
-    files = _seed_files()
+def tar_blocks(notes: int, pack: Callable[[bytes], bytes] = bytes) -> Iterator[bytes]:
+    """A tar of the seed notes, repeated under new names. Each note is packed only once."""
+    files = seed_files()
     entries = json.loads(files.pop("examples.json"))
-    bodies = dict(zip(files, thread_map(_body, files.values()), strict=True))
-    names = itertools.product((25, 50, 75, 100, 127), range(21, 109), INSTRUMENTS)
+    seeds = [name for name in entries if f"{name}.wav" in files]
+    bodies = dict(zip(files, thread_map(pack, map(_padded, files.values())), strict=True))
+    names = itertools.product((25, 50, 75, 100, 127), range(21, 109), enumerate(INSTRUMENTS))
     examples = {}
-    for seed, (velocity, pitch, instrument) in zip(
-        itertools.cycle(entries), itertools.islice(names, notes)
+    for seed, (velocity, pitch, (number, instrument)) in zip(
+        itertools.cycle(seeds), itertools.islice(names, notes)
     ):
         name = f"{instrument}-{pitch:03d}-{velocity:03d}"
-        examples[name] = entries[seed] | {"note_str": name, "pitch": pitch, "velocity": velocity}
-        yield _header(f"audio/{name}.wav", len(files[f"{seed}.wav"])) + bodies[f"{seed}.wav"]
+        family, source, _ = instrument.rsplit("_", 2)
+        examples[name] = entries[seed] | {
+            "note_str": name,
+            "pitch": pitch,
+            "velocity": velocity,
+            "instrument": number,
+            "instrument_str": instrument,
+            "instrument_family": FAMILIES.index(family),
+            "instrument_family_str": family,
+            "instrument_source": SOURCES.index(source),
+            "instrument_source_str": source,
+        }
+        yield pack(_header(f"audio/{name}.wav", len(files[f"{seed}.wav"]))) + bodies[f"{seed}.wav"]
     labels = json.dumps(examples, indent=2).encode()
-    yield _header("examples.json", len(labels)) + _body(labels) + gzip.compress(bytes(1024))
+    yield pack(_header("examples.json", len(labels)) + _padded(labels) + bytes(1024))
 
 
-def write_archive(path: Path, notes: int) -> Path:
+def write_large_archive(path: Path, notes: int) -> Path:
+    """A .tar.gz that is quick to make, as each note is a gzip stream of its own."""
     with path.open("wb") as file:
-        file.writelines(archive_blocks(notes))
+        file.writelines(tar_blocks(notes, lambda content: gzip.compress(content, 6)))
     return path
 
 
@@ -67,10 +86,8 @@ def manual_folder(work: Path, notes: int) -> Path:
     archive = folder / official.archive_name("test")
     if not (folder / "notes").exists():
         folder.mkdir(exist_ok=True)
-        if YARDSTICK.exists():
-            yardstick("corpus", archive, "--notes", notes)
-        else:
-            write_archive(archive, notes)
+        with gzip.open(archive, "wb", 6) as file:
+            file.writelines(tar_blocks(notes))
         with archive.open("rb") as file:
             line = [archive.stat().st_size, hashlib.file_digest(file, "sha256").hexdigest()]
         others = [r for r in official.CHECKSUMS.read_text().splitlines() if archive.name not in r]
@@ -81,9 +98,9 @@ def manual_folder(work: Path, notes: int) -> Path:
 
 
 def pose_as_official(manual: str) -> None:
-    """In this process alone. Only the official name has `tfds build` and the fast `tfds.load`."""
+    """In this process alone. Only the official name has `tfds build`."""
     official.CHECKSUMS = Path(manual) / "checksums.tsv"
-    official.NOTES_IN_SPLIT["test"] = int((Path(manual) / "notes").read_text())
+    NOTES_IN_SPLIT["test"] = int((Path(manual) / "notes").read_text())
 
 
 def write_music(

@@ -4,8 +4,10 @@ import importlib
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -14,24 +16,23 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).parent.parent
-SHARED = Path(os.environ.get("NSYNTH_WINDOWED_SHARED", ROOT.parent / "shared"))
-YARDSTICK = SHARED / "yardstick.py"
-ENVIRONMENT = os.environ | {
+ENVIRONMENT = {
     "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
     "PYTHONPATH": str(ROOT),
     "PYTHONDONTWRITEBYTECODE": "1",
     "NO_GCE_CHECK": "true",
     "HF_HUB_OFFLINE": "1",
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "LITDATA_DISABLE_VERSION_CHECK": "1",
     "JAX_PLATFORMS": "cpu",
     "TF_CPP_MIN_LOG_LEVEL": "3",
 }
 ROUNDS = 3
-SYNCED_ZEROS = "a synced write of as many zeros"
 
 
 def execute(*command: object) -> str:
     result = subprocess.run(
-        list(map(str, command)), env=ENVIRONMENT, capture_output=True, text=True
+        list(map(str, command)), env=os.environ | ENVIRONMENT, capture_output=True, text=True
     )
     if result.returncode:
         raise SystemExit(f"{command} failed:\n{result.stderr[-3000:]}")
@@ -44,13 +45,23 @@ def isolated(case: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
     return json.loads(execute(sys.executable, "-m", "benchmarks.harness", call).splitlines()[-1])
 
 
-def yardstick(*words: object) -> Any:
-    """The one figure that a baseline prints first, or None where the baselines are not at hand."""
-    if not YARDSTICK.exists():
-        return None
-    return next(
-        iter(json.loads(execute(sys.executable, YARDSTICK, *words).splitlines()[-1]).values())
-    )
+def on_one_core(module: str, name: str, *arguments: Any, **options: Any) -> Any:
+    """A case's result when the process may use a single core."""
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    return getattr(importlib.import_module(module), name)(*arguments, **options)
+
+
+def gil_share(work: Callable[[], object]) -> float:
+    """The share of a piece of work's time in which some thread holds the GIL, by py-spy."""
+    rate = 200
+    with tempfile.NamedTemporaryFile("r") as out:
+        command = f"py-spy record --gil --nonblocking -f raw -r {rate} -o {out.name}".split()
+        spy = subprocess.Popen([*command, "-p", str(os.getpid())], stdout=subprocess.PIPE)
+        spy.stdout.readline()
+        elapsed = seconds(work)
+        spy.send_signal(signal.SIGINT)
+        spy.communicate()
+        return sum(int(line.rpartition(" ")[2]) for line in out) / rate / elapsed
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -68,35 +79,12 @@ def best_rate(epoch: Callable[[], Iterable[object]], windows: int) -> float:
     return windows / min(seconds(lambda: drain(epoch())) for _ in range(ROUNDS))
 
 
-def least_times(one_round: Callable[[], dict[str, Any]], has_targets: bool) -> dict[str, Any]:
+def best_of(
+    cases: dict[str, Callable[[], float]], rounds: int, best: Any = min
+) -> dict[str, float]:
     """Cases take turns, so that a slow minute hits ours and the baselines alike."""
-    rounds = [one_round() for _ in range(ROUNDS if has_targets else 1)]
-    return {name: min(filter(None, (r[name] for r in rounds)), default=None) for name in rounds[0]}
-
-
-def write_zeros(folder: Path, size: int, synced: bool = True) -> float:
-    """Seconds for a plain write of this many bytes."""
-    block, path = bytes(1 << 20), Path(folder) / "zeros"
-    began = time.perf_counter()
-    with path.open("wb", buffering=0) as file:
-        for _ in range(size >> 20):
-            file.write(block)
-        if synced:
-            os.fsync(file.fileno())
-    elapsed = time.perf_counter() - began
-    path.unlink()
-    return elapsed
-
-
-def disk_limit(folder: Path) -> float:
-    """Seconds to write and sync as many bytes as this folder holds, which is emptied."""
-    size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
-    return write_zeros(fresh(folder), size)
-
-
-def skip_syncs() -> None:
-    """The baselines leave their files in the page cache. This shows our time on those terms."""
-    os.fsync = lambda descriptor: None
+    results = [{name: case() for name, case in cases.items()} for _ in range(rounds)]
+    return {name: best(result[name] for result in results) for name in cases}
 
 
 def fresh(folder: Path, claim_bytes: int = 2 << 30) -> Path:
@@ -108,7 +96,8 @@ def fresh(folder: Path, claim_bytes: int = 2 << 30) -> Path:
     shutil.rmtree(folder, ignore_errors=True)
     Path(folder).mkdir(parents=True)
     os.sync()
-    write_zeros(folder, claim_bytes, synced=False)
+    with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
+        file.writelines([bytes(1 << 20)] * (claim_bytes >> 20))
     return Path(folder)
 
 
@@ -150,24 +139,20 @@ def watched(folder: Path) -> Iterator[dict[str, float]]:
 
 
 def heading(title: str) -> None:
-    print(
-        f"\n### {title}\n\n| case | measured | baseline | ratio | target |\n|---|---|---|---|---|"
-    )
+    print(f"\n### {title}\n\n| case | measured | baseline | ratio |\n|---|---|---|---|")
 
 
-def row(case: str, value: float | None, unit: str, against: Any = None, target: float = 0) -> None:
-    """`against` is (name, value). A ratio above 1 is in our favour."""
+def row(case: str, value: float, unit: str, against: tuple[str, float] | None = None) -> None:
+    """`against` is a baseline's name and value. A ratio above 1 is in our favour."""
 
     def text(number: float) -> str:
         return f"{number:,.0f}{unit}" if unit == "/s" or number >= 100 else f"{number:.2f}{unit}"
 
-    if value is None:
-        return
-    cells = [case, text(value), "", "", ""]
-    if against and against[1]:
-        ratio = value / against[1] if unit.endswith("/s") else against[1] / value
-        cells[2:4] = f"{against[0]}: {text(against[1])}", f"{ratio:.2f}"
-        cells[4] = f"{target:.2g}, {'met' if ratio >= target else 'MISSED'}" if target else ""
+    cells = [case, text(value), "", ""]
+    if against:
+        name, theirs = against
+        ratio = value / theirs if unit.endswith("/s") else theirs / value
+        cells[2:] = f"{name}: {text(theirs)}", f"{ratio:.2f}"
     print(f"| {' | '.join(cells)} |", flush=True)
 
 

@@ -3,15 +3,16 @@
 import itertools
 import os
 import shutil
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import nsynth_windowed as nw
-from benchmarks import corpus
+from benchmarks import baselines, corpus
 from benchmarks.harness import (
-    ROUNDS,
+    best_of,
     best_rate,
     drain,
     drop_from_cache,
@@ -19,7 +20,6 @@ from benchmarks.harness import (
     isolated,
     row,
     seconds,
-    yardstick,
 )
 from nsynth_windowed.threads import thread_map
 
@@ -35,11 +35,11 @@ def prepare(manual: str, data: str, configs: list[str]) -> None:
         nw.build(config, data_dir=data, manual_dir=manual)
 
 
-def load(data: str, config: str, size: int = 256, later: bool = False, seed: Any = None) -> float:
+def load(data: str, name: str, size: int = 256, later: bool = False, seed: Any = None) -> float:
     import tensorflow_datasets as tfds
 
     dataset, info = tfds.load(
-        f"nsynth_windowed/{config}",
+        name,
         split="test",
         data_dir=data,
         shuffle_files=True,
@@ -51,13 +51,44 @@ def load(data: str, config: str, size: int = 256, later: bool = False, seed: Any
     return best_rate(lambda: dataset, info.splits["test"].num_examples)
 
 
-def batches(
-    data: str, config: str, size: int = 256, tf: bool = False, augment: Any = None
-) -> float:
+def load_directory(folder: str, size: int = 256, stock: bool = False) -> float:
+    import tensorflow_datasets as tfds
+    from tensorflow_datasets.core.read_only_builder import ReadOnlyBuilder
+
+    builder = ReadOnlyBuilder(folder) if stock else tfds.builder_from_directory(folder)
+    dataset = builder.as_dataset("test", shuffle_files=True, batch_size=size)
+    return best_rate(lambda: dataset, builder.info.splits["test"].num_examples)
+
+
+def batches(data: str, config: str, size: int = 256, to: str = "", augment: Any = None) -> float:
     windows = nw.windows(config, data_dir=data)
     run = windows.batches(size, seed=0, epochs=1, augment=nw.Augment(**augment or {}))
-    epoch = run.to_tf() if tf else run
+    if to == "to_torch":
+        return best_rate(run.to_torch, len(run) * size)
+    epoch = run.to_tf() if to else run
     return best_rate(lambda: epoch, len(run) * size)
+
+
+def cold_blocks(data: str) -> float:
+    drop_from_cache(Path(data))
+    run = nw.windows(PLAIN, data_dir=data).batches(256, seed=0, epochs=1, shuffle="blocks")
+    return len(run) * 256 / seconds(lambda: drain(run))
+
+
+def cold_in_order(data: str) -> float:
+    """Windows per second, were they only read from their shards front to back."""
+    folder = Path(data) / "nsynth_windowed" / PLAIN
+    drop_from_cache(folder)
+    return len(nw.windows(PLAIN, data_dir=data)) / read_through(str(folder))
+
+
+def read_through(folder: str) -> float:
+    def read(path: Path) -> None:
+        with path.open("rb", buffering=0) as file:
+            block = bytearray(1 << 20)
+            drain(iter(lambda: file.readinto(block), 0))
+
+    return seconds(lambda: drain(map(read, Path(folder).rglob("*.tfrecord-*"))))
 
 
 def cold_batches(data: str) -> float:
@@ -84,11 +115,6 @@ def random_reads(folder: str, count: int = 6400) -> float:
 
 
 def _source(data: str, kind: str) -> Any:
-    """A "list" costs nothing to read, and so shows what a loader itself takes."""
-    if kind == "list":
-        return [nw.windows(PLAIN, data_dir=data)[0]] * _SOME
-    if kind == "windows":
-        return nw.windows(PLAIN, data_dir=data)
     import tensorflow_datasets as tfds
 
     if kind == "stock":
@@ -120,17 +146,12 @@ def grain_rate(
     return best_rate(lambda: dataset.to_iter_dataset(options), count)
 
 
-def torch_rate(data: str, kind: str, whole_batches: bool = False) -> float:
-    from torch.utils.data import BatchSampler, DataLoader, RandomSampler
+def torch_rate(data: str, kind: str) -> float:
+    from torch.utils.data import DataLoader, RandomSampler
 
     source = _source(data, kind)
-    count = min(len(source), _SOME * (8 if whole_batches else 1))
-    sampler = BatchSampler(RandomSampler(source, num_samples=count), 256, drop_last=False)
-    loader = (
-        DataLoader(source, None, sampler=sampler)
-        if whole_batches
-        else DataLoader(source, batch_sampler=sampler)
-    )
+    count = min(len(source), _SOME)
+    loader = DataLoader(source, 256, sampler=RandomSampler(source, num_samples=count))
     return best_rate(lambda: loader, count)
 
 
@@ -139,7 +160,7 @@ def write_array_record(data: str) -> None:
     import tensorflow as tf
     import tensorflow_datasets as tfds
 
-    builder = tfds.builder_from_directory(Path(data) / "nsynth_windowed" / PCM / "1.0.0")
+    builder = tfds.core.read_only_builder.ReadOnlyBuilder(f"{data}/nsynth_windowed/{PCM}/1.0.0")
     out = Path(data) / "array_record"
     out.mkdir()
     adapter = tfds.core.file_adapters.ADAPTER_FOR_FORMAT[tfds.core.FileFormat.ARRAY_RECORD]
@@ -150,76 +171,80 @@ def write_array_record(data: str) -> None:
     builder.info.write_to_directory(out)
 
 
-def speed(work: Path, notes: int, has_targets: bool) -> None:
-    heading(f"Reading {notes:,} notes")
-    manual, data = corpus.manual_folder(work, notes), work / "data"
-    shutil.rmtree(data, ignore_errors=True)
+def prepared(work: Path, notes: int) -> Path:
+    """A data folder with NSynth's default window, and the baselines' datasets beside it."""
+    manual, data = corpus.manual_folder(work, notes), work / f"prepared{notes}"
     isolated(prepare, manual, data, [PLAIN, PCM])
-    isolated(write_array_record, data)
-    for kind in ("tuned", "hf"):
+    for kind, build in (("tuned", baselines.tuned_builder), ("hf", baselines.hugging_face_build)):
         if not (work / f"{kind}{notes}").exists():
-            yardstick("build", kind, next(manual.glob("*.gz")), work / f"{kind}{notes}")
+            isolated(build, next(manual.glob("*.gz")), work / f"{kind}{notes}")
+    return data
 
-    processes = ROUNDS if has_targets else 1
 
-    def best(case: Any, *arguments: Any, **options: Any) -> float:
-        """Each process already takes its best epoch; processes differ too."""
-        return max(isolated(case, data, *arguments, **options) for _ in range(processes))
+def speed(work: Path, notes: int, rounds: int) -> None:
+    heading(f"Reading {notes:,} notes")
+    data, name = prepared(work, notes), f"nsynth_windowed/{PLAIN}"
+    tuned, folder = work / f"tuned{notes}", data / name / "1.0.0"
+    isolated(copy_as_own, data)
+    stock, by_hand, hf = "stock `tfds.load`", "hand-tuned tf.data", "Hugging Face"
+    stock32, by_hand32 = f"{stock}, 32", f"{by_hand}, 32"
+    cases = {
+        stock: (None, baselines.stock_read, tuned),
+        by_hand: (None, baselines.hand_tuned_read, tuned),
+        hf: (None, baselines.hugging_face_read, work / f"hf{notes}"),
+        stock32: (None, baselines.stock_read, tuned, 32),
+        by_hand32: (None, baselines.hand_tuned_read, tuned, 32),
+        "`tfds.load(batch_size=256)`": (stock, load, data, name),
+        "with a pinned version and a seed": (stock, load, data, f"{name}:1.0.0", 256, False, 0),
+        "with a dataset of your own": (stock, load, data, "own"),
+        "`builder_from_directory`": (stock, load_directory, folder),
+        "`tfds.load(...).batch(256)`": (stock, load, data, name, 256, True),
+        "`tfds.load(batch_size=32)`": (stock32, load, data, name, 32),
+        "`to_tf`": (by_hand, batches, data, PLAIN, 256, "to_tf"),
+        "`to_tf`, batches of 32": (by_hand32, batches, data, PLAIN, 32, "to_tf"),
+        "`batches`": (hf, batches, data, PLAIN),
+        "`batches` of `_pcm`": (hf, batches, data, PCM),
+        "`batches` with all augmentation": (hf, batches, data, PLAIN, 256, "", AUGMENT),
+        "`to_torch`": ("`batches`", batches, data, PLAIN, 256, "to_torch"),
+    }
+    best = best_of({n: partial(isolated, *case[1:]) for n, case in cases.items()}, rounds, max)
+    for title, (against, *_) in cases.items():
+        if against:
+            row(title, best[title], "/s", (against, best[against]))
 
-    def baseline(title: str, reader: str, kind: str) -> tuple[str, float | None]:
-        rates = [yardstick("read", reader, work / f"{kind}{notes}") for _ in range(processes)]
-        return title, max(filter(None, rates), default=None)
-
-    def report(case: str, rate: float, against: Any, target: float = 0) -> None:
-        row(case, rate, "/s", against, target * has_targets)
-
-    stock = baseline("stock `tfds.load`", "stock", "tuned")
-    by_hand = baseline("hand-tuned tf.data", "tfdata", "tuned")
-    rate = best(load, PLAIN)
-    report("`tfds.load(batch_size=256)`", rate, stock, 4)
-    report("`tfds.load(batch_size=256)`", rate, by_hand, 1)
-    report("the same with `shuffle_seed`", best(load, PLAIN, seed=0), by_hand)
-    report("the same with `_pcm`", isolated(load, data, PCM), stock, 5)
-    report("`tfds.load(...).batch(256)`", isolated(load, data, PLAIN, later=True), stock, 3)
-    report("`to_tf`", best(batches, PLAIN, tf=True), by_hand, 2.5)
-    hugging_face = baseline("Hugging Face", "hf", "hf")
-    report("`batches`", best(batches, PLAIN), hugging_face, 2.5)
-    report("`batches` with `_pcm`", best(batches, PCM), hugging_face, 5)
-    report(
-        "`batches` with all augmentation",
-        isolated(batches, data, PLAIN, augment=AUGMENT),
-        hugging_face,
-    )
-
-    def other_shape(title: str, config: str, size: int) -> None:
-        # A pinned version gets TFDS's own reader.
-        same_files = ("stock reader, same files", isolated(load, data, f"{config}:1.0.0", size))
-        report(f"`tfds.load`, {title}", isolated(load, data, config, size), same_files)
-        report(f"`batches`, {title}", isolated(batches, data, config, size), same_files)
-        report(f"`to_tf`, {title}", isolated(batches, data, config, size, tf=True), same_files)
-
-    for size in (32, 1024):
-        other_shape(f"batches of {size}", PLAIN, size)
     for config in ("w1024_h1024_test", "w64000_h64000_test"):
-        isolated(prepare, manual, data, [config])
-        other_shape(f"`{config.removesuffix('_test')}`", config, 256)
-        shutil.rmtree(data / "nsynth_windowed" / config)
+        isolated(prepare, corpus.manual_folder(work, notes), data, [config])
+        folder, title = data / "nsynth_windowed" / config, config.removesuffix("_test")
+        same = ("stock reader, same files", isolated(load_directory, folder / "1.0.0", stock=True))
+        row(f"`tfds.load`, `{title}`", isolated(load_directory, folder / "1.0.0"), "/s", same)
+        row(f"`batches`, `{title}`", isolated(batches, data, config), "/s", same)
+        shutil.rmtree(folder)
 
-    def both(case: Any, **options: Any) -> tuple[float, tuple[str, float]]:
-        ours, theirs = (isolated(case, data, kind, **options) for kind in ("data_source", "stock"))
-        return ours, ("the same over ArrayRecord", theirs)
-
-    report("`tfds.data_source`, one by one", *both(one_by_one))
-    rate, by_default = both(grain_rate)
-    report("Grain, as it comes", rate, by_default, 10)
-    rate, unthreaded = both(grain_rate, threads=0)
-    report("Grain, without threads", rate, unthreaded, 10)
-    ceiling = ("the same over a list in memory", isolated(grain_rate, data, "list", threads=0))
-    report("Grain, without threads", rate, ceiling)
-    quickest = ("the quicker of those two", max(by_default[1], unthreaded[1]))
-    report("Grain, whole batches", isolated(grain_rate, data, "data_source", True, 2), quickest, 10)
-    rate, by_default = both(torch_rate)
-    report("DataLoader", rate, by_default)
-    report("DataLoader, whole batches", isolated(torch_rate, data, "windows", True), by_default)
     disk = ("16 threads of `pread`", isolated(random_reads, data / "nsynth_windowed/notes_test"))
-    report("`batches`, cold cache", isolated(cold_batches, data), disk, 0.7)
+    row("`batches`, cold cache", isolated(cold_batches, data), "/s", disk)
+    cold = {case: partial(isolated, case, data) for case in (cold_blocks, cold_in_order)}
+    best = best_of(cold, rounds, max)
+    in_order = ("reading the files in order", best[cold_in_order])
+    row('`shuffle="blocks"`, cold cache', best[cold_blocks], "/s", in_order)
+
+
+def copy_as_own(data: str) -> None:
+    source = {"test": nw.windows("notes_test", data_dir=data)}
+    nw.build("w5120_h2048", source=source, name="own", data_dir=data)
+
+
+def loaders(work: Path, notes: int) -> None:
+    heading(f"Loaders that take example by example, on {notes:,} notes")
+    data = prepared(work, notes)
+    isolated(write_array_record, data)
+
+    def compare(title: str, case: Any, **options: Any) -> tuple[str, float]:
+        ours, theirs = (isolated(case, data, kind, **options) for kind in ("data_source", "stock"))
+        row(title, ours, "/s", baseline := ("the same over ArrayRecord", theirs))
+        return baseline
+
+    compare("`tfds.data_source`, one by one", one_by_one)
+    baseline = compare("Grain, without threads", grain_rate, threads=0)
+    row("Grain, whole batches", isolated(grain_rate, data, "data_source", True, 2), "/s", baseline)
+    compare("DataLoader", torch_rate)
+    shutil.rmtree(data / "array_record")

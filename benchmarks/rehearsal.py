@@ -1,6 +1,7 @@
 """`python -m benchmarks.rehearsal`: a train split's worth of notes, which needs 50 GB of disk.
 
-The archive is fed through a named pipe and never stored. Everything is deleted at the end.
+The archive is fed through a named pipe and never stored. The windows go to a bucket on loopback
+that forgets them. Everything is deleted at the end.
 """
 
 import itertools
@@ -12,19 +13,21 @@ from pathlib import Path
 import click
 
 import nsynth_windowed as nw
-from benchmarks import corpus, reading
+from benchmarks import corpus, reading, stores
 from benchmarks.building import import_everything
-from benchmarks.harness import drain, drop_from_cache, heading, isolated, row, seconds, watched
-from nsynth_windowed.sources.official import NOTES_IN_SPLIT
+from benchmarks.harness import drain, drop_from_cache, heading, isolated, row, watched
+from nsynth_windowed.sources.nsynth_labels import NOTES_IN_SPLIT
+from nsynth_windowed.store.catalog import directory_at, folder_at
 
-NAME = "rehearsal"
+NAME, CONFIG = "rehearsal", "w5120_h2048"
 
 
-def build(data: str, config: str, source: str | None = None) -> dict[str, float]:
+def build(data: str, source: str) -> dict[str, float]:
     import_everything()
     with watched(Path(data)) as found:
-        folder = nw.build(config, source=source, name=NAME, data_dir=data)
-    return found | {"windows": len(nw.windows(folder))}
+        url = nw.build(CONFIG, source=source, name=NAME, data_dir="s3://bucket", work_dir=data)
+    split = folder_at(directory_at(url)).splits["test"]
+    return found | {"windows": split.examples, "sent": split.shard_bytes}
 
 
 def first_batch(data: str, config: str) -> dict[str, float]:
@@ -43,56 +46,39 @@ def epoch(data: str, config: str, steps: int | None = None) -> dict[str, float]:
     return found | {"windows": (steps or len(run)) * 256}
 
 
-def read_through(folder: str) -> float:
-    def read(path: Path) -> None:
-        with path.open("rb", buffering=0) as file:
-            block = bytearray(1 << 20)
-            drain(iter(lambda: file.readinto(block), 0))
-
-    return seconds(lambda: drain(map(read, Path(folder).rglob("*.tfrecord-*"))))
-
-
-def report(case: str, found: dict[str, float], against: object = None, target: float = 0) -> None:
-    row(f"{case} ({found['windows']:,} examples)", found["seconds"], " s", against, target)
-    row(
-        "its private memory, imports included",
-        (found["memory_before"] + found["memory"]) / 2**20,
-        " MiB",
-    )
+def report(case: str, found: dict[str, float]) -> None:
+    row(f"{case} ({found['windows']:,} windows)", found["seconds"], " s")
+    memory = found["memory_before"] + found["memory"]
+    row("its private memory, imports included", memory / 2**20, " MiB")
 
 
 @click.command(help=__doc__)
 @click.option("--notes", default=NOTES_IN_SPLIT["train"], show_default=True)
 @click.option("--work", type=click.Path(exists=True), help="Where to put the data.")
-def main(notes: int, work: str | None) -> None:
+@click.option("--archive", type=click.Path(exists=True), help="Real notes, in place of synthetic.")
+def main(notes: int, work: str | None, archive: str | None) -> None:
     from benchmarks import rehearsal as cases  # Under the name that another process can import.
 
+    os.environ[corpus.ARCHIVE_VARIABLE] = archive or ""
     heading(f"Rehearsal with {notes:,} notes")
     with tempfile.TemporaryDirectory(dir=work) as data, ThreadPoolExecutor() as pool:
         pipe, stored = Path(data) / "archive", Path(data) / NAME / "notes"
         os.mkfifo(pipe)
-        pool.submit(corpus.write_archive, pipe, notes)
-        found = isolated(cases.build, data, "notes", pipe)
-        report("`notes`", found)
-        row("its size", found["final_disk"] / 1e9, " GB")
-        row("its peak disk", found["disk"] / 1e9, " GB")
+        with stores.forgetful():
+            pool.submit(corpus.write_large_archive, pipe, notes)
+            found = isolated(cases.build, data, pipe)
+        report(f"`{CONFIG}`, from the archive into the bucket", found)
+        row("sent to the bucket", found["sent"] / 1e9, " GB")
+        row("left on the local disk", found["final_disk"] / 1e9, " GB")
+        row("the peak on the local disk", found["disk"] / 1e9, " GB")
 
         drop_from_cache(stored)
-        once = ("reading `notes` once", read_through(str(stored)))
-        for config in ("w5120_h2048", "w5120_h512"):
-            drop_from_cache(stored)
-            report(f"first plan of `{config}`", isolated(cases.first_batch, data, config), once)
-            found = isolated(cases.first_batch, data, config)
-            report(f"opening `{config}` again, at a late step", found, ("limit", 2), 1)
-        found = isolated(cases.build, data, "w5120_h32000")
-        report("building `w5120_h32000`", found)
-        row("its size", found["final_disk"] / 1e9, " GB")
-
+        for title in ("first plan from `notes`", "opening again, at a late step"):
+            report(title, isolated(cases.first_batch, data, CONFIG))
         disk = ("16 threads of cold `pread`", isolated(reading.random_reads, stored, 160_000))
-        drop_from_cache(stored)
-        found = isolated(cases.epoch, data, "w5120_h2048")
-        report("an epoch of `w5120_h2048`", found)
-        row("its rate", found["windows"] / found["seconds"], "/s", disk, 1)
+        found = isolated(cases.epoch, data, CONFIG, 4000)
+        report("4,000 steps with a cold cache", found)
+        row("their rate", found["windows"] / found["seconds"], "/s", disk)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The functions of the package's root: `nw.windows`, `nw.build`, `nw.push`, `nw.pull`, `nw.remove`."""
+"""The functions of the package's root: `windows`, `build`, `push`, `pull` and `remove`."""
 
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -278,7 +278,7 @@ def remove(
     is_last_copy = any(removal.last_copies() for removal in removals)
     if is_last_copy and not (yes() if callable(yes) else yes):
         raise UsageError(
-            f"Nothing was removed. To delete the only copy of some audio, give {option('yes', True)}."
+            f"Nothing was removed. To delete the only copy of audio, give {option('yes', True)}."
         )
     for removal in removals:
         removal.run()

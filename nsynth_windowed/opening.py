@@ -23,7 +23,7 @@ Name = PathLike | Config
 
 
 def card_files(manifest: Manifest) -> dict[str, bytes]:
-    """TFDS's files for a folder. TFDS is imported only now, so that reading does not wait for it."""
+    """TFDS's files for a folder. TFDS is imported only now, so that reading need not wait."""
     from nsynth_windowed.tfds_bridge import card
 
     return card.card_files(manifest)
@@ -141,7 +141,7 @@ def _provide(target: Target, split: str, supply: Supply, download: bool) -> None
 
 
 def _require_fingerprint(quoted: str, opened: Split, target: Target, supply: Supply) -> None:
-    """Refuse other data than the quoted. The dataset's fingerprint will do if all splits are here."""
+    """Refuse other data than the quoted. The dataset's fingerprint will do for all splits."""
     found = {opened.name: opened.fingerprint}
     if not is_quoted(quoted, opened.fingerprint):
         splits = {s: _open(target, s, supply) for s in target.catalog.splits(target.config)}

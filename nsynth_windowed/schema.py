@@ -214,7 +214,7 @@ def nest(flat: Mapping[str, Any]) -> dict[str, Any]:
 
 def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """{'instrument': {'family': 3}} -> {'instrument/family': 3}"""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in nested.items():
         if isinstance(value, Mapping):
             flat |= flatten(value, f"{prefix}{name}/")

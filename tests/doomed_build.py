@@ -1,4 +1,6 @@
-"""Runs `nw.build(**JSON)`, or the function that "call" names, and sends itself a signal at its nth change to the file system.
+"""Runs `nw.build(**JSON)`, or the function that "call" names.
+
+It sends itself a signal at its nth change to the file system.
 
 With n = 0 it only counts. It prints a line when it begins, and the count when it ends.
 """

@@ -1,4 +1,4 @@
-"""Trains with Lightning, and logs the rows of each step: DATA_DIR OUT PROCESSES STEPS [CHECKPOINT]."""
+"""Trains with Lightning and logs each step's rows: DATA_DIR OUT PROCESSES STEPS [CHECKPOINT]."""
 
 import json
 import sys

@@ -130,7 +130,8 @@ def test_opus_out_of_webm_is_in_step_with_ffmpeg(encode, build):
     assert np.abs(ours[:90_000] - theirs[:90_000]).max() < 1e-3
 
 
-KINDS = [(s, "") for s in ["wav", "aiff", "au", "caf", "w64", "flac", "mp3", "ogg", "opus", "aac", "webm", "wma", "ac3"]]
+SUFFIXES = ["wav", "aiff", "au", "caf", "w64", "flac", "mp3", "ogg", "opus", "aac", "webm", "wma"]
+KINDS = [(suffix, "") for suffix in [*SUFFIXES, "ac3"]]
 KINDS += [("mp3", NO_XING), ("mp3", "-q:a 2"), ("m4a", "-movflags faststart"), ("m4a", "")]
 
 

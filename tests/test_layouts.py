@@ -129,12 +129,12 @@ def test_fsd50k(layout):
     tables = {
         "truth/dev.csv": 'fname,labels,split\n63,"Guitar,Music",train\n136,"Bark,Dog",val\n',
         "truth/eval.csv": 'fname,labels\n99,"Dog,Music"\n',
-        "truth/vocabulary.csv": "".join(f"{n},Class_{n},/m/{n}\n" for n in range(200)),
+        "truth/vocabulary.csv": "".join(f"{n},Class_{n},/m/0g{n}\n" for n in range(200)),
     }
     assert not layout.build(
         ["FSD50K.dev_audio/63.wav", "FSD50K.dev_audio/136.wav", "FSD50K.eval_audio/99.wav"], tables
     )
-    assert layout.follow(r"--column labels=classes")
+    assert layout.follow(r"--column labels=classes"), layout.said
     assert layout.read("labels") == {
         "FSD50K.dev_audio/63.wav": ("train", ["Guitar", "Music"]),
         "FSD50K.dev_audio/136.wav": ("valid", ["Bark", "Dog"]),

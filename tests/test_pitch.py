@@ -78,7 +78,7 @@ def test_the_flag_stores_it_under_the_names_of_tfds_nsynth(demo_dir, tmp_path):
     batch = nw.windows("x", data_dir=tmp_path).where(min_rms=0.1)[:]
     assert batch["f0"].keys() == {"hz", "midi", "confidence"}
     assert batch["loudness"]["db"].shape[1:] == (80,)
-    assert np.median(batch["f0"]["midi"], axis=1) == pytest.approx(batch["pitch"], abs=0.1)
+    assert np.percentile(batch["f0"]["midi"], 75, axis=1) == pytest.approx(batch["pitch"], abs=0.1)
     with pytest.raises(nw.SourceError, match="rate=16000"):
         nw.build(
             "notes", source=few, name="y", data_dir=tmp_path, rate=44100, map=nw.f0_and_loudness

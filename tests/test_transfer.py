@@ -193,7 +193,7 @@ def test_both_commands_take_a_url(s3, demo_dir, tmp_path, flag):
             nw.windows(DEMO, "test", data_dir=url)[:],
             nw.windows(DEMO, "test", data_dir=demo_dir)[:],
         )
-    assert (tmp_path / "work" / DEMO).exists() == (flag == "--publish_dir")
+    assert (tmp_path / "work" / DEMO / "1.0.0").exists() == (flag == "--publish_dir")
 
 
 def test_remove_says_what_it_frees_and_asks_before_the_last_audio(build, tmp_path):

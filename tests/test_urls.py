@@ -14,7 +14,7 @@ from click.testing import CliRunner
 import nsynth_windowed as nw
 from nsynth_windowed.cli import main
 from nsynth_windowed.plan import order
-from nsynth_windowed.store import bucket
+from nsynth_windowed.store import bucket, shards
 
 from servers import Web
 from support import assert_same, clips, fingerprint, flip, join, keys, load_all, overwrite, stack
@@ -124,6 +124,7 @@ def test_a_forked_child_opens_and_reads(url):
 @pytest.mark.parametrize("size", [8, 200, 512])
 def test_each_of_eight_hosts_fetches_only_its_own_share(web, size, monkeypatch):
     monkeypatch.setattr(order, "_BLOCK_BYTES", 100_000)
+    monkeypatch.setattr(shards, "_WORTH_SKIPPING_BYTES", 6_000)
     windows = nw.windows("mine", data_dir=web.url)
     for host in (0, 5):
         web.sent.clear()

@@ -117,7 +117,7 @@ def test_shards_of_equal_size_from_elsewhere_are_refused(tmp_path):
 def test_tfds_load_refuses_a_partial_copy_before_training_starts(demo_dir, tmp_path):
     folder = shutil.copytree(demo_dir / DEMO, tmp_path / DEMO) / "1.0.0"
     next(folder.glob("*train.tfrecord-00003*")).unlink()
-    with pytest.raises(nw.DataError, match="00003-of-\\d+ is missing"):
+    with pytest.raises(nw.DataError, match=r"00003-of-\d+ is missing"):
         tfds.load(DEMO, data_dir=tmp_path)
 
 

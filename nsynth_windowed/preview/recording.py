@@ -1,4 +1,4 @@
-"""One recording on the page: all of it drawn, what a config keeps and loses of it, and its players."""
+"""One recording on the page: all of it drawn, what is kept and lost of it, and its players."""
 
 from dataclasses import dataclass
 from typing import Any

@@ -1,4 +1,4 @@
-"""What a config and its neighbours would keep of a split: exactly, or on a large one from a sample."""
+"""What a config and its neighbours keep of a split: exactly, or on a large one from a sample."""
 
 from dataclasses import dataclass
 

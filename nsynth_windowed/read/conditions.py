@@ -33,7 +33,7 @@ def matches(label: Label, column: Array, wanted: Any) -> Array:
     if label.kind == "classes":
         is_unlabelled = ~column.any(axis=1) if UNLABELLED in values else False
         return (
-            column[:, [value for value in values if value != UNLABELLED]].any(axis=1)
+            np.asarray(column[:, [value for value in values if value != UNLABELLED]].any(axis=1))
             | is_unlabelled
         )
     return np.isin(column, np.array(values, label.dtype))

@@ -194,7 +194,8 @@ class Windows:
         label = self._examples.find_label(name)
         if label.name not in self._examples.per_window:
             index = index[np.unique(self.selection.recording[index], return_index=True)[1]]
-        return f"{left} have: {listing(describe_values(label, self._window_values(label, index)), 24)}."
+        values = describe_values(label, self._window_values(label, index))
+        return f"{left} have: {listing(values, 24)}."
 
     def unique(self) -> "Windows":
         """These windows, with only the first by id of any recordings that have identical audio."""

@@ -95,7 +95,8 @@ def tar_members(
         if tap.sha256() != sha256:
             raise SourceError(
                 f"{name} has the SHA-256 {tap.sha256()}, not the official {sha256}. Get it again, "
-                f"or build it under a name of your own: {call('build', 'notes', source=name, name='my_notes')}"
+                "or build it under a name of your own: "
+                f"{call('build', 'notes', source=name, name='my_notes')}"
             )
 
 

@@ -129,7 +129,7 @@ class Collection(Source):
             counts = (f"{n:,} with {AudioFormat(*pair)}" for pair, n in found.most_common())
             raise UsageError(
                 f"The recordings in {self._where} differ: {listing(counts, 6, '; ')}. Say what to "
-                f"convert them to, for example {options(rate=formats[0][0], channels=formats[0][1])}."
+                f"convert them to, as in {options(rate=formats[0][0], channels=formats[0][1])}."
             )
         precision: Any = self._settings.precision or "int16"
         return AudioFormat(*formats[0], precision)

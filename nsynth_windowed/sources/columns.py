@@ -26,6 +26,12 @@ _TEXT_HEADING = re.compile(r"(.*_)?(text|transcript(ion)?|sentence|caption|lyric
 # Chinese and Japanese put no spaces between words, so each of their signs counts as one.
 _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\s\u3040-\u30ff\u3400-\u9fff]{1,24}")
 _MOST_WORDS_IN_A_CLASS = 3
+_PLAIN_TYPES: dict[str, tuple[type, ...]] = {
+    "bool": (bool,),
+    "int": (int,),
+    "float": (int, float),
+    "double": (int, float),
+}
 
 Column = tuple[Label, list[Any]]
 
@@ -78,8 +84,7 @@ def stored_values(label: Label, values: Sequence[Any]) -> list[Any] | None:
         return list(map(_text, values))
     if label.kind == "float" and not (kinds <= {int, float} and all(map(fits_float32, values))):
         return None
-    allowed = {"bool": {bool}, "int": {int}, "float": {int, float}, "double": {int, float}}
-    return list(values) if kinds <= allowed.get(label.kind, set()) else None
+    return list(values) if kinds.issubset(_PLAIN_TYPES.get(label.kind, ())) else None
 
 
 def _flags(value: Any, label: Label, number_of: dict[Any, int]) -> list[bool]:

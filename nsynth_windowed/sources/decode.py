@@ -140,7 +140,7 @@ def _opened(path: Path) -> Iterator[BinaryIO]:
 
 def _container(file: BinaryIO) -> Any:
     file.seek(0)
-    return av.open(_Nameless(file), "r", container_options=_INPUT_OPTIONS)  # type: ignore[call-overload]
+    return av.open(_Nameless(file), "r", container_options=_INPUT_OPTIONS)
 
 
 def read_header(path: Path) -> Header | None:
@@ -229,10 +229,19 @@ def _frames(container: Any, file: BinaryIO, doubts: list[str]) -> Iterator[Any]:
         if position + packet.size > tags_end:
             doubts.append("is several files joined")
             yield from decode_packet(av.Packet(bytes(packet)[tags_end - position :]))
-    if container.format.name in ("ac3", "eac3") and last and last.size < first_size - 2:
-        doubts.append("ends in the middle of a frame")
-    if container.format.name == "mp3" and last and first_position is not None:
-        doubts.extend(filter(None, [check_mp3_extent(file, first_position, bytes(last))]))
+    if last and last.pos is not None and first_position is not None:
+        if container.format.name == "mp3":
+            doubts.extend(filter(None, [check_mp3_extent(file, first_position, bytes(last))]))
+        elif _ends_in_a_frame(container.format.name, file, first_size, last):
+            doubts.append("ends in the middle of a frame")
+
+
+def _ends_in_a_frame(kind: str, file: BinaryIO, first_size: int, last: Any) -> bool:
+    """Whether a stream that states no length has part of a frame at its end."""
+    if kind in ("ac3", "eac3") and abs(last.size - first_size) > 2:
+        return True
+    has_rest = end_of_tags(file, last.pos + last.size) < os.fstat(file.fileno()).st_size
+    return has_rest and kind in ("aac", "ac3", "eac3")
 
 
 def _stretches(frames: Iterator[Any]) -> Iterator[Stretch]:

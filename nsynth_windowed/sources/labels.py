@@ -92,7 +92,8 @@ def _find_tables(
 ) -> tuple[list[Table], list[Table]]:
     """The lists of a split's files, and the tables of labels."""
     chosen = {_chosen_table(text, others) for text in settings.labels if text != FOLDERS}
-    lists, tables, complaints = [], [], []
+    lists, tables = [], []
+    complaints: list[SourceError] = []
     for name, path in others.items():
         base = posixpath.basename(name).lower()
         is_wanted = name in chosen or not (settings.labels or _NO_TABLE.search(base))
@@ -101,8 +102,8 @@ def _find_tables(
             continue
         try:
             table = read_table(name, path, names, settings.header)
-        except NoHeader as complaint:
-            complaints += [complaint] if is_wanted else []
+        except NoHeader as error:
+            complaints += [error] if is_wanted else []
             continue
         except (SourceError, OSError):
             if is_wanted:

@@ -229,6 +229,7 @@ def _samples(content: bytes, where: str) -> Array:
     present = (len(content) - begin) // 2
     if not promised or not promised <= present <= promised + 512:
         raise SourceError(
-            f"{where} is cut, or has a stale header: {present:,} of {promised:,} samples. Replace it."
+            f"{where} is cut, or has a stale header: {present:,} of {promised:,} samples. "
+            "Replace it."
         )
     return np.frombuffer(content, "<i2", promised, begin)

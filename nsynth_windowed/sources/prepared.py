@@ -99,8 +99,8 @@ def picked_entries(picked: Picked, split_name: str | None, settings: Settings) -
     labels = [dict(zip(names, row[1:], strict=True)) for row in zip(ids, *values, strict=True)]
     sounds = stored_sounds(split, rows, settings.rate)
     return [
-        Entry(f"{split_name or split.name}/{name}", name, *rest)
-        for name, *rest in zip(ids, splits, labels, sounds, strict=True)
+        Entry(f"{split_name or split.name}/{name}", name, split_name, values, sound)
+        for name, split_name, values, sound in zip(ids, splits, labels, sounds, strict=True)
     ]
 
 

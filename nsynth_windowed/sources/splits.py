@@ -204,7 +204,8 @@ def _place(claims: Mapping[str, list[Claim]], named: Mapping[str, str]) -> dict[
     is_beside_test = "test" in present and not present & {"valid", "dev"}
     in_context["eval"] = "valid" if is_beside_test else "test"
 
-    placed, unplaced = {}, {}
+    placed = {}
+    unplaced: dict[Claim, None] = {}
     for name, found in claims.items():
         if not found:
             continue

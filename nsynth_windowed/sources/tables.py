@@ -1,4 +1,4 @@
-"""Finds the column that names audio files in a CSV, TSV, JSON Lines or Parquet file, and its rows."""
+"""The rows of a CSV, TSV, JSON Lines or Parquet file, and the column that names audio files."""
 
 import csv
 import io
@@ -149,7 +149,9 @@ def _json_table(name: str, text: str, files: FileNames) -> Table | None:
         records, problem = [], f" ({error})"
     else:
         problem = ""
-    if records and all(isinstance(record, dict) for record in records):
+    # A single object is a document, such as a table by columns.
+    is_lines = len(records) > 1 or not name.lower().endswith(".json")
+    if records and is_lines and all(isinstance(record, dict) for record in records):
         table = _typed_table(name, records, files)
         if table:
             return table
@@ -254,7 +256,7 @@ def _text_table(
 ) -> Table | None:
     lines = list(io.StringIO(text, newline=""))
     sample = "".join(lines[:50])
-    readings = []
+    readings: list[tuple[tuple[bool, int, int], str, int, list[tuple[int, list[str]]]]] = []
     for separator in (s for s in _SEPARATORS if s in sample or s == ","):
         rows = _split_lines(lines, separator)
         grid = [cells for _, cells in rows]

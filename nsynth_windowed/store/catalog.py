@@ -358,7 +358,7 @@ class Catalog:
             return
         present = [entry.config for entry in now.listed]
         candidates = [c for c in (now._stored_default(), offered_default, *present) if c in present]
-        default = Config() if self.is_official else min(candidates, key=lambda c: c.is_notes)  # type: ignore[union-attr]
+        default = Config() if self.is_official else min(candidates, key=lambda c: c.is_notes)
         assert default
         contents = {
             _DEFAULT_FILE: {"default_config_name": default.name},

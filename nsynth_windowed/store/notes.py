@@ -1,4 +1,4 @@
-"""The whole recordings of one split and where they lie, be that in `notes` or in a build's spool."""
+"""The whole recordings of one split and where they lie, in `notes` or in a build's spool."""
 
 import dataclasses
 from collections.abc import Sequence

@@ -48,7 +48,7 @@ class RecordEncoder:
         self._config, self._tracks = config, list(schema.tracks.values())
         self._length = column(table, "length")
         self._sizes = Layout(schema, config, table).size
-        track_bytes = sum(self._sizes[t.name] + gap_bytes(t.name) for t in self._tracks)
+        track_bytes = np.sum([self._sizes[t.name] + gap_bytes(t.name) for t in self._tracks], 0)
         are_alike = all(track.items(config) for track in self._tracks)
         self._rows_per_block = _BLOCK // int(track_bytes[0]) if are_alike else 0
         nothing = np.empty(0, np.int32)
@@ -140,7 +140,8 @@ class RecordEncoder:
                 values = windows.one(row).view(track, track.items(self._config))
                 inside = values.reshape(-1).view(np.uint8).data
                 padding = int(self._sizes[track.name][recording]) - len(inside)
-                for block in (gap[row], *_blocks(inside, padding)):
+                blocks: list[Any] = [gap[row], *_blocks(inside, padding)]
+                for block in blocks:
                     crc = extend(crc, block)
                     yield block
             yield struct.pack("<I", mask(crc))

@@ -69,7 +69,8 @@ def _helper() -> tuple[str, bytes]:
                 command, stdin=pipe, stdout=pipe, env=environment, start_new_session=True
             )
             assert helper.stdout
-            _helpers[process] = (helper, *pickle.load(helper.stdout))
+            address, key = pickle.load(helper.stdout)
+            _helpers[process] = (helper, address, key)
     return _helpers[process][1:]
 
 

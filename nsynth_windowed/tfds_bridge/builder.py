@@ -1,4 +1,4 @@
-"""The one builder behind `tfds build`, `tfds.load` and `tfds.data_source`, for any of our datasets."""
+"""The one builder behind `tfds build`, `tfds.load` and `tfds.data_source`, for all our datasets."""
 
 import functools
 import os
@@ -55,7 +55,7 @@ def readable_roots(data_dir: PathLike | None) -> list[Directory]:
 class _UrlPath(epath.gpath.PosixGPath):
     """A builder's `data_path` at a URL, which TFDS must neither look at nor delete."""
 
-    def exists(self) -> bool:  # type: ignore[override]
+    def exists(self) -> bool:
         return False
 
     def rmtree(self, missing_ok: bool = False) -> None:
@@ -160,10 +160,10 @@ class WindowedBuilder(internals.FileReaderBuilder, skip_registration=True):  # t
         return info
 
     def is_prepared(self) -> bool:
+        if self._found and is_url(self.data_dir):
+            return True
         try:
-            return (self._found is not None and is_url(self.data_dir)) or despite_replacement(
-                self._find
-            ) is not None
+            return despite_replacement(self._find) is not None
         except DataError:
             return True  # Damaged: `tfds build --overwrite` deletes it, and all else reports it.
 
@@ -203,7 +203,7 @@ class WindowedBuilder(internals.FileReaderBuilder, skip_registration=True):  # t
         self.download_and_prepare(download_config=download_config)
 
     def _take(self, folder: Folder) -> None:
-        """Describe this folder, which may have been built or replaced since the builder was made."""
+        """Describe this folder, which may be newer than the builder."""
         if not self._found or self._found.manifest_bytes != folder.manifest_bytes:
             self.info.describe(folder.manifest, str(folder))
         self._found, self._data_dir = folder, str(folder)

@@ -27,7 +27,7 @@ def builder_from_files(name: str, **given: Any) -> Any:
     """Our builder for a name."""
     parsed, settings = internals.parse_builder_name(name, **given)
     is_plain = settings.keys() <= _SETTINGS and not isinstance(settings.get("data_dir"), list)
-    if internals.is_mocked() or parsed.namespace or not is_plain:
+    if parsed.namespace or not is_plain:
         return None
     if parsed.name == DATASET:
         return tfds.builder_cls(DATASET)(**settings)

@@ -1,4 +1,4 @@
-"""A build from end to end: it reads the catalog, lists its steps, checks the disk, and runs them."""
+"""A build from end to end: read the catalog, list the steps, check the disk, and run them."""
 
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence

@@ -19,6 +19,7 @@ from nsynth_windowed.threads import cores, run_all
 
 # More would only wait for the GIL, and use up open files.
 _MOST_THREADS = 32
+_IN_PROCESS_RUNNER = "apache_beam.runners.portability.fn_api_runner.fn_runner.FnApiRunner"
 # These keep threads or a GPU that a fork would break. Their own work runs without the GIL.
 _UNFORKABLE = ("tensorflow", "torch", "jax", "onnxruntime", "cupy")
 
@@ -140,13 +141,19 @@ class Beam:
         self._runner = runner or options.view_as(pipeline_options.StandardOptions).runner
         name = str(self._runner or "DirectRunner")
         # Beam's default would try to download Prism before it fell back to this very runner.
-        if "direct" in name.lower():
-            self._runner = "FnApiRunner"
+        if "direct" in name.lower() or "fnapi" in name.lower():
+            self._runner = _IN_PROCESS_RUNNER
         elif "prism" in name.lower() and not options.get_all_options().get("prism_location"):
             raise UsageError(
                 "PrismRunner would download a binary. Give its prism_location, or use "
                 "runner=FnApiRunner."
             )
+        elif "dask" in name.lower():
+            from apache_beam.runners.dask.dask_runner import DaskOptions
+
+            # By default, Dask would give up to 128 tasks to a single worker.
+            dask = options.view_as(DaskOptions)
+            dask.partition_size = dask.partition_size or (None if dask.npartitions else 1)
 
     def run(self, tasks: Tasks) -> None:
         import apache_beam as beam
@@ -158,12 +165,6 @@ class Beam:
             pipeline = beam.Pipeline(self._runner, self._options)
         except ValueError as error:
             raise UsageError(f"Beam refuses its pipeline options: {error}") from None
-        if "dask" in str(self._runner).lower():
-            from apache_beam.runners.dask.dask_runner import DaskOptions
-
-            # By default, Dask would give up to 128 tasks to a single worker.
-            dask = self._options.view_as(DaskOptions)
-            dask.partition_size = dask.partition_size or (None if dask.npartitions else 1)
         # Beam would pickle the items with pickle, which cannot take a user's lambda.
         pickled = [beam.internal.pickler.dumps(item) for item in tasks.items]
         try:

@@ -208,7 +208,7 @@ def _earlier_results(
 
 
 def _is_intact(spool: Path, result: PartResult, trust_freed: bool) -> bool:
-    by_file = defaultdict(list)
+    by_file: dict[str, list[Any]] = defaultdict(list)
     for recording in result.recordings:
         by_file[recording.file] += recording.tracks
     for name, tracks in by_file.items():

@@ -39,13 +39,11 @@ def summary(folder: Folder) -> str:
 
 def _features(folder: Folder) -> Iterator[str]:
     source, labels = folder.manifest.source, folder.schema.labels
-    if source["kind"] == "audio" or "map" in source:
-        origin = f" from {source['labels_from']}" if labels and "labels_from" in source else ""
-        yield (
-            f"Labels{origin}:\n    " + listing(map(_label, labels), _MOST_LABELS, "\n    ")
-            if labels
-            else "Labels: none"
-        )
+    if not labels:
+        yield "Labels: none"
+    elif source["kind"] == "audio" or "map" in source:
+        origin = f" from {source['labels_from']}" if "labels_from" in source else ""
+        yield f"Labels{origin}:\n    " + listing(map(_label, labels), _MOST_LABELS, "\n    ")
     if folder.schema.arrays:
         yield f"Arrays: {listing(map(_track, folder.schema.arrays), separator='; ')}"
 
@@ -67,6 +65,9 @@ def _remarks(source: dict[str, Any]) -> Iterator[str]:
     def pairs(topic: str, form: str) -> str:
         return listing((form.format(*pair) for pair in source[topic].items()), 5)
 
+    def count(topic: str, noun: str) -> str:
+        return counted(len(source[topic]), noun)
+
     if source.get("from"):
         parents = (
             p if isinstance(p, str) else f"{p['dataset']} {p['split']} ({p['fingerprint'][:8]})"
@@ -74,7 +75,8 @@ def _remarks(source: dict[str, Any]) -> Iterator[str]:
         )
         yield f"Made from: {listing(parents)}"
     if source.get("map"):
-        yield f"Mapped by {source['map']['function']}, which dropped {source.get('dropped_by_map', 0):,}"
+        dropped = source.get("dropped_by_map", 0)
+        yield f"Mapped by {source['map']['function']}, which dropped {dropped:,}"
     if source.get("splits_from"):
         yield f"Splits come from {source['splits_from']}"
     if source.get("renamed"):
@@ -85,16 +87,16 @@ def _remarks(source: dict[str, Any]) -> Iterator[str]:
     if source.get("absent"):
         yield f"Entries of examples.json with no file: {pairs('absent', '{1:,} of {0}')}"
     if source.get("skipped"):
-        yield f"Skipped {counted(len(source['skipped']), 'bad file')}: {pairs('skipped', '{} ({})')}"
+        yield f"Skipped {count('skipped', 'bad file')}: {pairs('skipped', '{} ({})')}"
     if source.get("doubts"):
-        yield f"Worth a listen, {counted(len(source['doubts']), 'file')}: {pairs('doubts', '{} {}')}"
+        yield f"Worth a listen, {count('doubts', 'file')}: {pairs('doubts', '{} {}')}"
     if source.get("clipped"):
         samples = sum(source["clipped"].values())
         yield f"Clipped {samples:,} samples beyond full scale, in: {pairs('clipped', '{}')}"
     for topic, words in (("in_two_splits", "two splits"), ("in_one_split", "one split")):
         if source.get(topic):
             groups = (listing(group, 3, " = ") for group in source[topic])
-            yield f"Identical audio in {words}, {counted(len(source[topic]), 'time')}: {listing(groups, 3)}"
+            yield f"Identical audio in {words}, {count(topic, 'time')}: {listing(groups, 3)}"
 
 
 def build_report(folder: Folder) -> str:

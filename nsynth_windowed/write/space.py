@@ -129,7 +129,7 @@ def _staging(catalog: Catalog, config: Config) -> Staging:
 def require_room(
     catalog: Catalog, config: Config, estimate: Estimate, held: int, *, quiet: bool = False
 ) -> float:
-    """The bytes to spare, after saying what is needed. `held` is what earlier tries have written."""
+    """The bytes to spare, after saying what is needed. `held` is what earlier tries wrote."""
     free = free_bytes(_path(catalog, config))
     room = free + held - estimate.notes
     parts = {"notes": estimate.notes}

@@ -139,7 +139,7 @@ def _label_columns(source: Source, recordings: Sequence[Spooled]) -> dict[Label,
     for name in [*(name for name in declared if name in present), *sorted(present - set(declared))]:
         given = [r.labels.get(name) for r in recordings]
         label = declared.get(name)
-        values = label and columns.stored_values(label, given)
+        values = columns.stored_values(label, given) if label else None
         if not label or values is None:
             label, typed = columns.from_values(name, given, None if label else asked.get(name))
             values = columns.stored_values(label, typed)

@@ -12,7 +12,7 @@ import errno
 import fcntl
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -217,10 +217,11 @@ def _require_capable(scratch: Path) -> None:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except OSError:
             raise _lacking(scratch.parents[1], "lock files") from None
-    for ability, attempt in {
+    attempts: dict[str, Callable[[], object]] = {
         "sync a folder": lambda: sync(probe),
         "rename a folder": lambda: probe.rename(scratch / "renamed"),
-    }.items():
+    }
+    for ability, attempt in attempts.items():
         try:
             attempt()
         except OSError as error:

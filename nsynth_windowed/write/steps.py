@@ -113,7 +113,7 @@ def steps_for_notes(
 ) -> list[Step]:
     """The steps that provide the recordings that these splits of a config are cut from."""
     missing: dict[Config, None] = {}
-    lists = {}
+    lists: dict[str, official.OfficialFile] = {}
     for split in splits:
         for notes, part in official.inputs_of(catalog, config, split):
             if not catalog.holders(notes, part) or (renews and not official.is_selection(notes)):

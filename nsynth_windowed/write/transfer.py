@@ -1,4 +1,4 @@
-"""The one way to copy a prepared folder: to or from a disk or a URL, checked, whole or not at all."""
+"""The one way to copy a prepared folder, between disks and URLs: checked, whole or not at all."""
 
 import json
 import re

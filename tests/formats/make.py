@@ -1,6 +1,7 @@
 """The tiny synthetic datasets that each released format is kept as, and what they must hold.
 
-For a new format, run `python -m formats.make formats/<number> <number>` in tests/. Never redo an old one.
+For a new format, run `python -m formats.make formats/<number> <number>` in tests/.
+Never redo an old one.
 """
 
 import json
