@@ -154,10 +154,11 @@ def info(name: str | None, data_dir: str | None, as_json: bool) -> None:
 
 def _folders(name: str | None, data_dir: str | None) -> Iterator[tuple[str, Folder | DataError]]:
     """The path of each folder that `info` is asked about, and the folder or what ails it."""
-    root, parts = data_root(data_dir), parse_name(name) if name else None
-    datasets = (
-        dataset_names(root) if not name else [parts.dataset] if parts and not parts.config else []
-    )
+    root = data_root(data_dir)
+    parts = parse_name(name) if name else None
+    datasets = [] if name else dataset_names(root)
+    if parts and not parts.config:
+        datasets = [parts.dataset]
     catalogs = [Catalog([root], dataset, parts and parts.version) for dataset in datasets]
     if not (parts and parts.version):
         catalogs = [one.at_version(version) for one in catalogs for version in one.versions]

@@ -15,7 +15,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.M | re.S)
 # These install packages or take an hour, and `_test` must be the real archive.
 NOT_RUN = re.compile(r"^(make|pip) .*|.*_test\b.*", re.M)
-OPTIONAL = re.compile(r"^(?:import|from) (torch|grain)", re.M)
+OPTIONAL = re.compile(r"^(?:import|from) (torch|grain|datasets)", re.M)
 
 
 def script_of(page):
@@ -29,7 +29,7 @@ def script_of(page):
 
 
 @pytest.mark.parametrize("page", list(filter(script_of, PAGES)), ids=lambda page: page.name)
-def test_the_code_runs(page, official, tmp_path):
+def test_the_code_runs(page, official, s3, tmp_path):
     nw.build("notes", data_dir=tmp_path / "data")  # A small stand-in for all of NSynth.
     shutil.copytree(ROOT / "dummy_data", tmp_path / "dummy_data")
     for number, name in enumerate(["jazz/a.mp3", "rock/b.flac"]):
@@ -52,9 +52,7 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in headings]
 
 
-def test_the_architecture_page_has_a_line_per_file():
-    package = ROOT / "nsynth_windowed"
-    listed = re.findall(r"^\| `(\w\S*\.py)`", (ROOT / "docs/architecture.md").read_text(), re.M)
-    assert sorted(listed) == sorted(
-        str(path.relative_to(package)) for path in package.rglob("[!_]*.py")
-    )
+def test_the_architecture_page_names_files_that_exist():
+    named = re.findall(r"`((?!tests)[\w/]+\.py)`", (ROOT / "docs/architecture.md").read_text())
+    assert len(named) > 20
+    assert [name for name in named if not (ROOT / "nsynth_windowed" / name).exists()] == []

@@ -155,6 +155,7 @@ def test_a_killed_copy_leaves_nothing_partial_and_a_rerun_finishes(build, s3, tm
             if call == "push":
                 time.sleep(delay / 2**attempt)
                 process.kill()
+            process.stdout.read()
         if process.returncode:
             break
     assert process.returncode == -signal.SIGKILL

@@ -357,9 +357,10 @@ class Catalog:
             settings.delete([_DEFAULT_FILE, _LIST_FILE])
             return
         present = [entry.config for entry in now.listed]
-        candidates = [c for c in (now._stored_default(), offered_default, *present) if c in present]
-        default = Config() if self.is_official else min(candidates, key=lambda c: c.is_notes)
-        assert default
+        preferred = [now._stored_default(), offered_default, *present]
+        candidates = [config for config in preferred if config and config in present]
+        window_configs = [config for config in candidates if not config.is_notes]
+        default = Config() if self.is_official else (window_configs or candidates)[0]
         contents = {
             _DEFAULT_FILE: {"default_config_name": default.name},
             _LIST_FILE: [f"{entry.config.name}/{entry.version}" for entry in now.listed],
