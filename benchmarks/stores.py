@@ -51,10 +51,11 @@ def seaweed(work: Path) -> Iterator[int]:
     with tempfile.TemporaryDirectory(dir=work) as folder:
         command = ["weed", "server", f"-dir={folder}", *flags.split()]
         command += [f"-{name}={_free_port()}" for name in names]
+        use_endpoint(port)  # The server takes the same keys for its own.
         server = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         try:
-            use_endpoint(port)
-            execute("rclone", "touch", ":s3:bucket/ready", "--retries=60", "--retries-sleep=1s")
+            execute("rclone", "mkdir", ":s3:bucket", "--retries=30", "--retries-sleep=1s")
+            execute("rclone", "touch", ":s3:bucket/ready", "--retries=30", "--retries-sleep=1s")
             yield port
         finally:
             server.kill()

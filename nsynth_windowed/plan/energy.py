@@ -8,7 +8,7 @@ from nsynth_windowed.schema import FULL_SCALE, Array, to_int16
 # Values handled at a time, so that a recording of hours needs no more memory than a note.
 _BLOCK = 1 << 18
 # Values converted at a time, to stay in the cache; and the longest sum that BLAS does on one core.
-_DOT_BLOCK = 1 << 16
+_DOT_BLOCK = 1 << 18
 _DOT_WIDTH = 8000
 
 

@@ -91,11 +91,12 @@ class Changes:
             self._noise, self._noise_peak = _noise(seed, values, augment.noise_db)
             self._offsets = (_draw("noise", position, seed) * _NOISE_OFFSETS).astype(np.intp)
 
-    def apply(self, audio: Array, step: np.float32, rows: slice) -> None:
-        """Change some of the windows in place. `audio` holds them in units of `step`."""
-        gain = self._gain[rows]
+    def apply(self, stored: Array, audio: Array, rows: slice) -> None:
+        """Fill `audio` with some of the windows, changed. `stored` holds their samples."""
+        step = FLOAT_STEP if stored.dtype == np.int16 else np.float32(1)
+        audio[:], gain = stored, self._gain[rows]
         if self._needs_peak:
-            peak = np.maximum(audio.max(axis=1), -audio.min(axis=1)) * step
+            peak = np.maximum(stored.max(axis=1), -stored.min(axis=1).astype(np.float32)) * step
         if self._normalize:
             level = peak
             if self._normalize == "rms":

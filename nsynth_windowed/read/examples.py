@@ -15,8 +15,9 @@ from nsynth_windowed.store.split import Split
 INDEX = "index"
 # Asked for like a feature, it gives each window's row in the recordings. No label has a colon.
 RECORDING_ROW = ":recording"
-# Samples go through all their steps this many at a time, so that they stay in a core's cache.
-PIECE_VALUES = 1 << 17
+# Samples go through all their steps this many at a time, so that they stay in the cache. Smaller
+# pieces lose more than that gains, as threads then wait for the GIL between NumPy's calls.
+PIECE_VALUES = 1 << 19
 
 
 @dataclass(slots=True)

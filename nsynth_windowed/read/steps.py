@@ -17,7 +17,7 @@ from nsynth_windowed.plan.energy import rms_of, row_energy
 from nsynth_windowed.plan.order import Blocks
 from nsynth_windowed.read.augment import Changes
 from nsynth_windowed.read.examples import PIECE_VALUES, Chosen
-from nsynth_windowed.schema import FLOAT_STEP, Array
+from nsynth_windowed.schema import Array
 from nsynth_windowed.store.samples import Located
 from nsynth_windowed.store.shards import Fetched
 from nsynth_windowed.threads import cores
@@ -212,16 +212,14 @@ class StepReader:
         track, window = examples.tracks["audio"], examples.items("audio")
         rows = located.rows(track, window) if stored is None else None
         changes = Changes(run.augment, run.normalize, position, self._values)
-        step = FLOAT_STEP if track.dtype == "int16" else np.float32(1)
         audio = examples.empty_audio(len(position))
         flat, at_once = audio.reshape(len(audio), -1), max(1, PIECE_VALUES // self._values)
         for first in range(0, len(audio), at_once):
             piece = slice(first, first + at_once)
             if rows:
-                flat[piece] = rows.copy(piece.start, piece.stop).view(track.dtype)
+                changes.apply(rows.copy(first, piece.stop).view(track.dtype), flat[piece], piece)
             elif stored is not None:
-                flat[piece] = stored[piece]
-            changes.apply(flat[piece], step, piece)
+                changes.apply(stored[piece], flat[piece], piece)
         if run.augment.noise_db is not None:
             inside = examples.split.length[chosen.recording] - chosen.start
             for row in np.flatnonzero(inside < window).tolist():

@@ -65,6 +65,8 @@ def to_dataset(batches: "Batches", label: str | None, context: Any) -> Any:
         dataset = dataset.unbatch()
     count = tf.data.INFINITE_CARDINALITY if is_endless else len(batches) * replicas
     options = tf.data.Options()
+    # There is nothing to tune, and the end of an epoch can wait for the tuner's next turn.
+    options.autotune.enabled = False
     # Each host's rows are already its own; sharding them again would drop most.
     options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
     return dataset.apply(tf.data.experimental.assert_cardinality(count)).with_options(options)

@@ -12,6 +12,8 @@ from datetime import timedelta
 from typing import Any, ClassVar, NamedTuple
 from urllib.parse import urlsplit
 
+import numpy as np
+
 from nsynth_windowed.errors import DataError, StoreError, UsageError, listing
 from nsynth_windowed.store import relay
 from nsynth_windowed.store.directory import Block
@@ -107,7 +109,7 @@ class Bucket:
         data = self._request(_get, name, start, start + len(buffer))
         if len(data) != len(buffer):
             raise DataError(f"{self}/{name} is cut, or was replaced while it was being read.")
-        buffer[:] = data
+        np.asarray(buffer)[:] = data  # NumPy copies without the GIL.
 
     def find(self, depth: int) -> list[str] | None:
         if self.is_web:

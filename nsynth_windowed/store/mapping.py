@@ -37,7 +37,7 @@ class FileMap:
     """
 
     def __init__(self, paths: Sequence[Path], scattered_bytes: int = 0) -> None:
-        _keep_freed_memory()
+        keep_freed_memory()
         sizes = np.array([path.stat().st_size for path in paths])
         rooms = (sizes // mmap.PAGESIZE + 1) * mmap.PAGESIZE
         self.file_start: Array = np.cumsum(rooms) - rooms
@@ -77,8 +77,8 @@ class FileMap:
 
 
 @functools.cache
-def _keep_freed_memory() -> None:
-    """Let the arrays that are read from maps reuse each other's memory.
+def keep_freed_memory() -> None:
+    """Let the arrays that are read reuse each other's memory.
 
     glibc hands freed memory back to the system once it exceeds twice the largest block yet freed
     (counting up to 32 MiB). Each batch would then fault in fresh pages, which halves the rate.

@@ -10,7 +10,7 @@ from google_crc32c import value as crc_of
 from nsynth_windowed.errors import DataError
 from nsynth_windowed.schema import Array
 from nsynth_windowed.store.folder import Folder
-from nsynth_windowed.store.mapping import FileMap
+from nsynth_windowed.store.mapping import FileMap, keep_freed_memory
 from nsynth_windowed.store.records import (
     FOOTER_BYTES,
     HEADER_BYTES,
@@ -86,14 +86,11 @@ class Shards:
 
     def fetch(self, rows: Array) -> Fetched:
         """Read these records into memory, with one request for each run of neighbours."""
+        keep_freed_memory()
         rows = np.unique(rows)
         if not len(rows):
-            return Fetched(
-                np.empty(longest_read(self.folder.schema, self.folder.config), "u1"),
-                rows,
-                rows,
-                rows,
-            )
+            room = longest_read(self.folder.schema, self.folder.config)
+            return Fetched(np.empty(room, np.uint8), rows, rows, rows)
         begin, end = self.extents(rows)
         shard = self.shard[rows]
         is_first = np.ones(len(rows), bool)

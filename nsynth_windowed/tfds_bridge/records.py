@@ -75,6 +75,16 @@ class Records:
         }
         return [instructions[instruction] for instruction in sort(list(instructions))]
 
+    def options(self) -> Any:
+        """The options of tf.data that these records are best read with."""
+        options = tf.data.Options()
+        # There is nothing to tune, and the end of an epoch can wait for the tuner's next turn.
+        options.autotune.enabled = False
+        if self._is_streamed:
+            # Each request holds a thread while it waits, and by default there is one per core.
+            options.threading.private_threadpool_size = _REQUESTS_AT_ONCE + cores()
+        return options
+
     def require_own(self, records: Any) -> None:
         """Fail on a record of other data: TensorFlow opens files by name, as it comes to them."""
         stamps = tf.constant(list({one.shards.stamp for one in self._slices}))
