@@ -355,3 +355,16 @@ def test_an_ascii_locale(tmp_path):
     cli("build", "notes", "--source", source, "--name", "x", env=env)
     cli("verify", "x", env=env)
     assert nw.windows("x", data_dir=tmp_path).class_names("género") == ("canción",)
+
+
+@pytest.mark.parametrize("spelling", ["Jazz", "jazz.", "\uff4aazz"])
+def test_a_class_in_two_spellings_stops_the_build(layout, spelling):
+    table = f"file_name,genre\na.wav,jazz\nb.wav,{spelling}\n"
+    assert not layout.build(["a.wav", "b.wav"], {"metadata.csv": table})
+    assert "Spell them alike" in layout.said
+
+
+def test_an_empty_table_stops_the_build(layout):
+    assert not layout.build(["x/a.wav", "y/b.wav"], {"metadata.csv": ""})
+    assert layout.follow("--labels folders")
+    assert layout.read("label") == {"x/a.wav": ("train", "x"), "y/b.wav": ("train", "y")}

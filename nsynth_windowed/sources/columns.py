@@ -3,6 +3,7 @@
 import math
 import re
 import unicodedata
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -133,7 +134,8 @@ def _class_names(name: str, texts: set[str]) -> list[str]:
     names = sorted(texts - {""})
     spellings: dict[str, str] = {}
     for class_ in names:
-        other = spellings.setdefault(class_.lower(), class_)
+        plain = unicodedata.normalize("NFKC", class_).lower().removesuffix(".")
+        other = spellings.setdefault(plain, class_)
         if other != class_:
             raise SourceError(
                 f"The classes of {name!r} include both {other!r} and {class_!r}. Spell them alike "
@@ -231,6 +233,7 @@ def _numbers(
             readings = "could be a fraction or thousands (a fourth decimal place would tell)"
             raise ambiguous(row, readings, "text")
         numbers.append(float(cell.replace(",", ".")))
+        plain = unicodedata.normalize("NFKC", class_).lower().removesuffix(".")
         other = spellings.setdefault(numbers[-1], cell)
         if other != cell and other.rstrip("0") == cell.rstrip("0") and not is_asked:
             raise ambiguous(row, f"equals {other!r} as a number", "float", "class", "classes")

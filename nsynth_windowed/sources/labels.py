@@ -111,6 +111,11 @@ def _find_tables(
             continue
         if not table and name in chosen:
             raise SourceError(f"No column of {name} names an audio file of the source. Check it.")
+        if not table and is_wanted and base == "metadata.csv":
+            raise SourceError(
+                f"{name} is empty, or names none of the audio files. Save it again with a column "
+                f"file_name, or if it holds no labels, give {option('labels', FOLDERS)}."
+            )
         if not table:
             if is_wanted and _holds_events(name, path, names):
                 complaints.append(_events_error(f"{name} has", option("labels", FOLDERS)))

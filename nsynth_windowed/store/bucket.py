@@ -109,7 +109,7 @@ class Bucket:
         data = self._request(_get, name, start, start + len(buffer))
         if len(data) != len(buffer):
             raise DataError(f"{self}/{name} is cut, or was replaced while it was being read.")
-        np.asarray(buffer)[:] = data  # NumPy copies without the GIL.
+        np.asarray(buffer)[:] = np.frombuffer(data, np.uint8)  # NumPy copies without the GIL.
 
     def find(self, depth: int) -> list[str] | None:
         if self.is_web:
