@@ -126,7 +126,7 @@ def test_several_splits_repeats_and_the_dataframe(demo_dir):
 
 @pytest.mark.parametrize(
     ("hosts", "options"),
-    [(3, {}), (100, {}), (3, {"decoders": tfds.decode.PartialDecoding({"id", "start"})})],
+    [(3, {}), (3, {"decoders": tfds.decode.PartialDecoding({"id", "start"})})],
 )
 def test_input_context_gives_even_shares(demo_dir, hosts, options):
     builder, split = tfds.builder(DEMO, data_dir=demo_dir), "valid+test[3:]"

@@ -89,9 +89,9 @@ def _players(samples: Array, rate: int, cut: Cut, lost: Array, window: int) -> l
     def player(title: str, sound: Array, first: int = 0, whole: int = 0) -> Player:
         energy = total_energy(sound.reshape(-1))
         level = float(decibels(rms_of(np.array(energy), sound.size) ** 2)) if energy else None
-        excerpt = (
-            f"from {first / rate:,.1f} s, of {whole / rate:,.1f} s" if whole > len(sound) else None
-        )
+        excerpt = None
+        if whole > len(sound):
+            excerpt = f"from {first / rate:,.1f} s; all of it is {whole / rate:,.1f} s"
         # A mix to mono could cancel, and browsers differ over more than two channels.
         channels = np.sort(np.argsort(-np.abs(sound.astype(np.float32)).max(axis=0))[:2])
         return Player(title, wav_url(sound[:, channels], rate), len(sound) / rate, level, excerpt)
