@@ -53,6 +53,8 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_architecture_page_names_files_that_exist():
-    named = re.findall(r"`((?!tests|reference)[\w/]+\.py)`", (ROOT / "docs/architecture.md").read_text())
+    named = re.findall(
+        r"`((?!tests|reference)[\w/]+\.py)`", (ROOT / "docs/architecture.md").read_text()
+    )
     assert len(named) > 20
     assert [name for name in named if not (ROOT / "nsynth_windowed" / name).exists()] == []

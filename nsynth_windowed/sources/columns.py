@@ -233,7 +233,6 @@ def _numbers(
             readings = "could be a fraction or thousands (a fourth decimal place would tell)"
             raise ambiguous(row, readings, "text")
         numbers.append(float(cell.replace(",", ".")))
-        plain = unicodedata.normalize("NFKC", class_).lower().removesuffix(".")
         other = spellings.setdefault(numbers[-1], cell)
         if other != cell and other.rstrip("0") == cell.rstrip("0") and not is_asked:
             raise ambiguous(row, f"equals {other!r} as a number", "float", "class", "classes")

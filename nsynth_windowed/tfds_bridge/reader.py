@@ -66,7 +66,9 @@ def read(
     if read_config.assert_cardinality and not read_config.repeat_filenames:
         elements = math.ceil(examples / (size or 1))
         dataset = dataset.apply(tf.data.experimental.assert_cardinality(elements))
-    dataset = dataset.with_options(records.options().merge(read_config.options or tf.data.Options()))
+    dataset = dataset.with_options(
+        records.options().merge(read_config.options or tf.data.Options())
+    )
     return dataset.get_single_element() if batch_size == -1 else dataset
 
 
