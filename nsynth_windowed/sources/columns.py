@@ -3,7 +3,6 @@
 import math
 import re
 import unicodedata
-import unicodedata
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any

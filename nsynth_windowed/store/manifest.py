@@ -24,6 +24,14 @@ FORMAT = 2
 MANIFEST = "manifest.json"
 SOURCE_TABLE = "source.arrow"
 _END_BYTES = 256
+_MALFORMED = (
+    msgspec.MsgspecError,
+    ValueError,
+    LookupError,
+    TypeError,
+    AttributeError,
+    RecursionError,
+)
 # A manifest may come from anywhere, and its texts become paths.
 _FileName = Annotated[str, msgspec.Meta(pattern=r"\A(?!\.\.?\Z)[^/\\\x00]+\Z")]
 _DatasetName = Annotated[str, msgspec.Meta(pattern=r"\A\w+\Z")]
@@ -157,7 +165,7 @@ def parse_manifest(content: bytes, where: str) -> Manifest:
         )
         if is_unchanged and _has_good_names(manifest):
             return manifest
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+    except _MALFORMED:
         pass
     raise DataError(f"{where} is cut or changed. {repair_advice()}")
 

@@ -151,8 +151,12 @@ class Beam:
         elif "dask" in name.lower():
             from apache_beam.runners.dask.dask_runner import DaskOptions
 
+            # Older releases of Beam hand every option to Dask, which refuses this one.
+            self._options = pipeline_options.PipelineOptions.from_dictionary(
+                options.get_all_options(drop_default=True) | {"runner": None}
+            )
             # By default, Dask would give up to 128 tasks to a single worker.
-            dask = options.view_as(DaskOptions)
+            dask = self._options.view_as(DaskOptions)
             dask.partition_size = dask.partition_size or (None if dask.npartitions else 1)
 
     def run(self, tasks: Tasks) -> None:
@@ -180,7 +184,8 @@ class Beam:
             ) from error
 
 
-def _call(pickled_item: bytes, function: Callable[[Any], object]) -> None:
+def _call(pickled_item: bytes, function: Any) -> None:
+    # Beam reads these annotations, and older releases fail on `Callable[...]`.
     from apache_beam.internal import pickler
 
     function(pickler.loads(pickled_item))
