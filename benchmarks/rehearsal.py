@@ -39,11 +39,11 @@ def first_batch(data: str, config: str) -> dict[str, float]:
     return found | {"windows": len(windows)}
 
 
-def epoch(data: str, config: str, steps: int | None = None) -> dict[str, float]:
+def epoch(data: str, config: str, steps: int) -> dict[str, float]:
     with watched(Path(data)) as found:
         run = nw.windows(f"{NAME}/{config}", data_dir=data).batches(256, seed=0, epochs=1)
         drain(itertools.islice(run, steps))
-    return found | {"windows": (steps or len(run)) * 256}
+    return found | {"windows": min(steps, len(run)) * 256}
 
 
 def report(case: str, found: dict[str, float]) -> None:

@@ -91,6 +91,8 @@ def _copying(data: Path, copy: Path, rounds: int) -> None:
         "pull": lambda: timed("nsynth-windowed", "pull", NAME, URL, "--data-dir", copy),
         "rclone pull": lambda: timed("rclone", "copy", ":s3:bucket/theirs0", copy),
     }
+    # A new SeaweedFS makes its volumes during the first large upload.
+    execute("rclone", "copy", data / NAME, ":s3:bucket/warm")
     best = best_of(cases, rounds)
     for way in ("push", "pull"):
         row(f"`{way}`, whole process", best[way], " s", ("`rclone copy`", best[f"rclone {way}"]))

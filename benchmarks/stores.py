@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import multiprocessing
 import os
+import re
 import socket
 import subprocess
 import tempfile
@@ -136,14 +137,16 @@ class _Forgetful(BaseHTTPRequestHandler):
         status, reply = 200, b""
         if "list-type" in query:
             reply = self._listing(query.get("prefix", [""])[0])
+        elif "delete" in query:
+            key = re.search("<Key>(.*?)</Key>", body.decode())[1]
+            self.sizes.pop(key, None)
+            reply = f"<DeleteResult><Deleted><Key>{key}</Key></Deleted></DeleteResult>".encode()
         elif self.command == "POST":
             reply = b"<Result><UploadId>1</UploadId><ETag>1</ETag></Result>"
         elif self.command == "PUT":
             number = int(query.get("partNumber", [0])[0])
             self.sizes[key] = len(body) + (self.sizes.get(key, 0) if number else 0)
             self.kept.setdefault(key, {})[number] = b"" if "tfrecord" in key else body
-        elif self.command == "DELETE":
-            self.sizes.pop(key, None)
         elif key in self.sizes:
             reply = b"".join(part for _, part in sorted(self.kept[key].items()))
         else:
@@ -156,7 +159,7 @@ class _Forgetful(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(b"" if is_head else reply)
 
-    do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = _answer
+    do_GET = do_HEAD = do_PUT = do_POST = _answer
 
     def _listing(self, prefix: str) -> bytes:
         entries = "".join(

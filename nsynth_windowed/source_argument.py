@@ -85,7 +85,9 @@ def _groups(
 ) -> list[tuple[str | None, Group]]:
     if not isinstance(source, Mapping) or hasattr(source, "features"):
         found = _open_group(source, data_dir, manual_dir)
-        return list(found.items()) if len(found) > 1 else [(None, *found.values())]  # type: ignore[list-item]
+        if len(found) > 1:
+            return list(found.items())
+        return [(None, group) for group in found.values()]
     groups: dict[str | None, Group] = {}
     for key, value in source.items():
         split = meaning(str(key))
@@ -152,17 +154,18 @@ def _picked(windows: Windows) -> Picked:
 
 def _function(given: Any) -> Function | None:
     """The function that `map=` means: itself, "module:function", or "f0_and_loudness"."""
-    if given in (None, "none") or callable(given):
-        return given if callable(given) else None
+    if callable(given):
+        return given
+    if given in (None, "none"):
+        return None
     if given == f0_and_loudness.__name__:
         return f0_and_loudness
     module, _, name = str(given).partition(":")
+    module = module.removesuffix(".py").replace("/", ".")
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
     try:
-        function = getattr(
-            importlib.import_module(module.removesuffix(".py").replace("/", ".")), name
-        )
+        function = getattr(importlib.import_module(module), name)
     except (ImportError, AttributeError, TypeError, ValueError) as error:
         raise UsageError(
             f"Cannot find the map {given!r} ({error}). Give module:function, for a module in the "

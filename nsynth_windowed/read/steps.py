@@ -49,9 +49,8 @@ class StepReader:
         self._run, self._examples = batches, batches.selection.examples
         split, rows = self._examples.split, batches.host_rows
         tracks = [name for name in batches.features if name in self._examples.tracks]
-        self._is_streamed = bool(tracks and split.shards and not batches.augment.jitter) and (
-            split.is_remote or isinstance(batches.order, Blocks)
-        )
+        can_stream = bool(tracks and split.shards and not batches.augment.jitter)
+        self._is_streamed = can_stream and (split.is_remote or isinstance(batches.order, Blocks))
         if self._is_streamed and split.shards:
             split.shards.require_whole()
         self._values = split.require_window() * split.schema.audio.channels
@@ -82,9 +81,8 @@ class StepReader:
         parts, step, rows = [], steps.start, self._run.host_rows
         while step < steps.stop:
             stretch = self._stretch_of(step)
-            index = stretch.index[(step - stretch.first_step) * rows :][
-                : (steps.stop - step) * rows
-            ]
+            begin, end = step - stretch.first_step, steps.stop - stretch.first_step
+            index = stretch.index[begin * rows : end * rows]
             parts.append((index, stretch.fetched, range(step, step + len(index) // rows)))
             step += len(index) // rows
         if not self._is_streamed:
@@ -143,9 +141,9 @@ class StepReader:
         run, shards = self._run, self._examples.split.shards
         index = run.order(self._positions(steps))
         index = index if run.ranking is None else run.ranking[index]
-        fetched = (
-            shards.fetch(run.selection.plan_rows(index)) if self._is_streamed and shards else None
-        )
+        fetched = None
+        if self._is_streamed and shards:
+            fetched = shards.fetch(run.selection.plan_rows(index))
         return _Stretch(steps.start, index, fetched)
 
     def _read(self, index: Array, fetched: Fetched | None, position: Array) -> dict[str, Array]:

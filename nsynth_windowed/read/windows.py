@@ -26,6 +26,7 @@ from nsynth_windowed.store.tables import column
 
 Features = str | Iterable[str] | None
 SHUFFLES = ("uniform", "blocks")
+_ITERATED_BYTES = 1 << 22
 _RMS_BOUNDS = {"min_rms": operator.ge, "max_rms": operator.le}
 
 
@@ -91,9 +92,8 @@ class Windows:
         return self._length
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        at_once = max(
-            1, (1 << 22) // (longest_read(self._split.schema, self._split.config) or 1 << 22)
-        )
+        example_bytes = longest_read(self._split.schema, self._split.config)
+        at_once = max(1, _ITERATED_BYTES // example_bytes) if example_bytes else 1
         for first in range(0, len(self), at_once):
             yield from self.__getitems__(range(first, min(first + at_once, len(self))))
 

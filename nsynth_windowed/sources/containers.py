@@ -85,16 +85,17 @@ def check_mp3_extent(file: BinaryIO, first_frame: int, last_frame: bytes) -> str
     before = _read(file, begin, first_frame - begin)
     header = re.search(rb"\xff.{12,37}?(Xing|Info)\0\0\0[\x03\x07\x0b\x0f].{4}(.{4})", before, re.S)
     if header:
+        tag_bytes = begin + header.start()
         stated = int.from_bytes(header[2], "big")
-        found = os.fstat(file.fileno()).st_size - begin - header.start()
+        found = os.fstat(file.fileno()).st_size - tag_bytes
         # Some encoders count the tags too, so they are given the benefit of the doubt.
-        if found + begin + header.start() < stated or stated - found > begin + header.start() + 128:
+        if stated - found > tag_bytes:
             raise BadRecording(f"cut: {found:,} of {stated:,} bytes")
-        if stated - found > 0 and stated - found != begin + header.start():
+        if 0 < stated - found < tag_bytes:
             return "is shorter than its header says"
-    return (
-        "ends in the middle of a frame" if len(last_frame) < _mp3_frame_bytes(last_frame) else None
-    )
+    if len(last_frame) < _mp3_frame_bytes(last_frame):
+        return "ends in the middle of a frame"
+    return None
 
 
 def _mp3_frame_bytes(frame: bytes) -> int:

@@ -6,10 +6,10 @@ import json
 import posixpath
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -251,12 +251,19 @@ def _split_lines(
     return rows
 
 
-def _text_table(
-    name: str, text: str, files: FileNames, header: Sequence[str], is_named_table: bool
-) -> Table | None:
-    lines = list(io.StringIO(text, newline=""))
+class _Reading(NamedTuple):
+    """A text as one separator splits it. `key` is the column that names `matches` audio files."""
+
+    separator: str
+    rows: list[tuple[int, list[str]]]
+    key: int
+    matches: int
+    width: int
+
+
+def _readings(name: str, lines: list[str], files: FileNames) -> Iterator[_Reading]:
+    """The ways to split a text into columns of which one names audio files."""
     sample = "".join(lines[:50])
-    readings: list[tuple[tuple[bool, int, int], str, int, list[tuple[int, list[str]]]]] = []
     for separator in (s for s in _SEPARATORS if s in sample or s == ","):
         rows = _split_lines(lines, separator)
         grid = [cells for _, cells in rows]
@@ -267,12 +274,19 @@ def _text_table(
             key = headings.index("file_name")
         if key is not None and not (separator == " " and key):
             width = Counter(map(len, grid)).most_common(1)[0][0]
-            readings.append(
-                ((separator != " " or not readings, matches, width), separator, key, rows)
-            )
+            yield _Reading(separator, rows, key, matches, width)
+
+
+def _text_table(
+    name: str, text: str, files: FileNames, header: Sequence[str], is_named_table: bool
+) -> Table | None:
+    lines = list(io.StringIO(text, newline=""))
+    readings = list(_readings(name, lines, files))
     if not readings:
         return None
-    (_, matches, width), separator, key, rows = max(readings, key=lambda reading: reading[0])
+    # Spaces separate columns only where nothing else does.
+    best = max(readings, key=lambda one: (one.separator != " ", one.matches, one.width))
+    separator, rows, key, matches, width = best
     named = sum(len(cells) > key and _looks_like_file(cells[key]) for _, cells in rows)
     if not is_named_table and 2 * max(matches, named) < len(rows):
         return None  # Prose that mentions a file.

@@ -57,14 +57,10 @@ class Split:
     def of_shards(cls, shards: Shards, name: str) -> "Split":
         """A split of one prepared folder, without regard to any other."""
         folder = shards.folder
-        notes = (
-            Notes.in_folder(folder, name)
-            if folder.config.is_notes and not folder.directory.is_remote
-            else None
-        )
-        return cls(
-            name, folder.config, notes, shards, partial(_open_folder, folder.directory, name)
-        )
+        has_local_notes = folder.config.is_notes and not folder.directory.is_remote
+        notes = Notes.in_folder(folder, name) if has_local_notes else None
+        reopen = partial(_open_folder, folder.directory, name)
+        return cls(name, folder.config, notes, shards, reopen)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _reopen, (self._reopen, self.fingerprint)

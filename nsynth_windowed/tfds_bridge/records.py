@@ -23,6 +23,8 @@ _MOST_RUN_RECORDS = 128
 _LOCAL_BUFFER_BYTES = 1 << 17
 _REMOTE_BUFFER_BYTES = 8 << 20
 _REQUESTS_AT_ONCE = 24
+# This decides the order, so it is the same on every machine.
+_RUNS_AT_ONCE = 8
 # Two records of a run meet again in a batch of B with a chance of about run * B / (2 * buffer)**2.
 _BUFFER_PER_ROOT_OF_RUN = 90
 _MOST_BUFFER_RECORDS = 4096
@@ -123,20 +125,22 @@ class Records:
             # TensorFlow reads 64 MB ahead in each file of a bucket that it opens.
             runs, buffer = self._in_turn(self._runs(None), shuffled=True), _MOST_BUFFER_RECORDS
             files = internals.FILES_AT_ONCE
-            batches = runs.interleave(
-                lambda one: self._read(one).batch(min(run, internals.BLOCK_RECORDS)),
-                files,
-                1,
-                files,
-                True,
-            )
+            batches = self._side_by_side(runs, min(run, internals.BLOCK_RECORDS), files, files)
         else:
-            runs, threads = self._in_turn(self._runs(run), shuffled=True), min(cores(), 8)
-            # The number of runs at once decides the order, so it is the same on every machine.
-            batches = runs.interleave(lambda one: self._read(one).batch(run), 8, 1, threads, True)
+            runs = self._in_turn(self._runs(run), shuffled=True)
+            batches = self._side_by_side(runs, run, _RUNS_AT_ONCE, min(cores(), _RUNS_AT_ONCE))
         buffer = max(1, min(buffer, _MOST_BUFFER_BYTES // self._record_bytes))
         reshuffles = config.shuffle_reshuffle_each_iteration
         return batches.unbatch().shuffle(buffer, config.shuffle_seed, reshuffles)
+
+    def _side_by_side(self, runs: Any, size: int, at_once: int, threads: int) -> Any:
+        """Batches of records from several runs in turn, in the same order on any threads."""
+        return runs.interleave(
+            lambda run: self._read(run).batch(size),
+            cycle_length=at_once,
+            num_parallel_calls=threads,
+            deterministic=True,
+        )
 
     def _in_turn(self, rows: Array, shuffled: bool) -> Any:
         config, dataset = self._config, tf.data.Dataset.from_tensor_slices(rows)

@@ -99,9 +99,9 @@ def _changing(catalog: Catalog, *, wait: bool = True) -> Iterator[Catalog]:
 
 def _tidy(catalog: Catalog, config: Config) -> None:
     """Finish what a build that was killed just after its commit has left undone."""
-    if isinstance(catalog.root, Disk) and next(catalog.cache.writable_folders()).is_relative_to(
-        catalog.root.path
-    ):
+    # The cache lies beside the data only for the data's owner.
+    cache = next(catalog.cache.writable_folders())
+    if isinstance(catalog.root, Disk) and cache.is_relative_to(catalog.root.path):
         with suppress(DiskError, filelock.Timeout), _changing(catalog, wait=False) as catalog:
             catalog.record_change(config)
 

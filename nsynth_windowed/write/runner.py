@@ -181,9 +181,8 @@ class Runner:
             assert found
             notes[split] = found
         plans = self._plans_that_fit(contents.draft, notes)
-        if contents.draft.bucket and not self._clear_bucket(
-            contents.draft.bucket, config, notes, plans
-        ):
+        bucket = contents.draft.bucket
+        if bucket and not self._clear_bucket(bucket, config, notes, plans):
             del self._contents[config]
             return
         for split, one in notes.items():

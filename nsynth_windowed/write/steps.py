@@ -132,11 +132,8 @@ def steps_for_notes(
             )
         source = official.built_in_source(notes, options.supply)
         archive = getattr(source, "archive", None)
-        if (
-            archive
-            and not archive.manual_path.exists()
-            and (options.redownload or not archive.local())
-        ):
+        is_from_the_web = archive and not archive.manual_path.exists()
+        if archive and is_from_the_web and (options.redownload or not archive.local()):
             steps.append(Download(archive))
         steps += [Decode(notes, source, sharding), Commit((notes,))]
     return steps
