@@ -1,5 +1,6 @@
 """The ways to run a build's tasks. Tasks leave their results in the staging folder."""
 
+import copy
 import multiprocessing
 import os
 import signal
@@ -152,9 +153,8 @@ class Beam:
             from apache_beam.runners.dask.dask_runner import DaskOptions
 
             # Older releases of Beam hand every option to Dask, which refuses this one.
-            self._options = pipeline_options.PipelineOptions.from_dictionary(
-                options.get_all_options(drop_default=True) | {"runner": None}
-            )
+            self._options = copy.deepcopy(options)
+            self._options.view_as(pipeline_options.StandardOptions).runner = None
             # By default, Dask would give up to 128 tasks to a single worker.
             dask = self._options.view_as(DaskOptions)
             dask.partition_size = dask.partition_size or (None if dask.npartitions else 1)
