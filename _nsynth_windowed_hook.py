@@ -37,10 +37,14 @@ def _add_provider(registry: "Any") -> None:
     registry.add_dataset_builder_provider(_Provider(), 0)
 
 
-def _seam() -> "Any":
-    from nsynth_windowed.tfds_bridge import seam
-
-    return seam
+def _ask_seam(function: str, /, *arguments: "Any", **settings: "Any") -> "Any":
+    """The answer of one of the seam's functions. None leaves the call to TFDS."""
+    try:
+        from nsynth_windowed.tfds_bridge import seam
+    except Exception:
+        # A dependency is broken. Our own datasets say so when TFDS imports their code.
+        return None
+    return getattr(seam, function)(*arguments, **settings)
 
 
 def _require_parameters(function: "Any", *names: str) -> None:
@@ -56,12 +60,13 @@ def _wrap_read_only_builder(module: "Any") -> None:
     _require_parameters(module.builder_from_directory, "builder_dir", "file_format")
 
     def builder_from_files(name: str, **settings: "Any") -> "Any":
-        return _seam().builder_from_files(name, **settings) or stock_from_files(name, **settings)
+        ours = _ask_seam("builder_from_files", name, **settings)
+        return ours or stock_from_files(name, **settings)
 
     def new(cls: type, *arguments: "Any", **settings: "Any") -> "Any":
         # Only `builder_from_directory` makes one in just this way.
         is_from_directory = not arguments and settings.keys() == {"builder_dir", "file_format"}
-        ours = _seam().builder_from_directory(**settings) if is_from_directory else None
+        ours = _ask_seam("builder_from_directory", **settings) if is_from_directory else None
         return ours or object.__new__(cls)
 
     module.ReadOnlyBuilder.__new__ = new
@@ -86,7 +91,7 @@ def _wrap_publishing(module: "Any") -> None:
     _require_parameters(stock, "from_data_dir", "to_data_dir", "overwrite")
 
     def publish_data(*arguments: "Any", **settings: "Any") -> None:
-        if not _seam().publish_data(*arguments, **settings):
+        if not _ask_seam("publish_data", *arguments, **settings):
             stock(*arguments, **settings)
 
     module.publish_data = publish_data
@@ -96,11 +101,11 @@ def _apply(name: str) -> None:
     try:
         _pending.pop(name)(sys.modules[name])
     except (AttributeError, KeyError, TypeError):
-        return  # This TFDS is not as we know it. It must still import, and works as it comes.
+        return  # This library is not as we know it. It must still import, and works as it comes.
 
 
 class _Watcher:
-    """An import finder that acts on some of TFDS's modules once they have run."""
+    """An import finder that acts on some modules once they have run."""
 
     def find_spec(self, name: str, path: "list[str]", target: object = None) -> "ModuleSpec | None":
         if name not in _pending:
@@ -118,17 +123,22 @@ class _Watcher:
         return spec
 
 
+def when_imported(name: str, act: "Callable[[Any], None]") -> None:
+    """Call a function with a module: now if it has been imported, and else as soon as it is."""
+    _pending[name] = act
+    if name in sys.modules:
+        _apply(name)
+
+
 def register() -> None:
     """Make the name known to TFDS, and unless the hook is off, the seam. Only one call counts."""
     global _registered
     if _registered:
         return
     _registered = True
-    _pending[f"{_CORE}registered"] = _add_provider
+    when_imported(f"{_CORE}registered", _add_provider)
     if not os.environ.get("NSYNTH_WINDOWED_NO_HOOK"):
-        _pending[f"{_CORE}read_only_builder"] = _wrap_read_only_builder
-        _pending[f"{_CORE}load"] = _wrap_load
-        _pending[f"{_CORE}utils.file_utils"] = _wrap_publishing
-    for name in _pending.keys() & sys.modules.keys():
-        _apply(name)
+        when_imported(f"{_CORE}read_only_builder", _wrap_read_only_builder)
+        when_imported(f"{_CORE}load", _wrap_load)
+        when_imported(f"{_CORE}utils.file_utils", _wrap_publishing)
     sys.meta_path.insert(0, _Watcher())  # type: ignore[arg-type]

@@ -68,3 +68,30 @@ def test_the_hook_is_light_and_has_an_off_switch(tmp_path):
             import nsynth_windowed
             print(tfds.builder_cls("nsynth_windowed").name)"""
     assert python(script, NSYNTH_WINDOWED_NO_HOOK=1) == "nsynth_windowed\n"
+
+
+OTHER_PEOPLES = """
+import numpy as np, tensorflow_datasets as tfds
+from tensorflow_datasets.core.utils import file_utils
+folder = tfds.core.Path("data/theirs/1.0.0")
+folder.mkdir(parents=True)
+identity = tfds.core.DatasetIdentity("theirs", tfds.core.Version("1.0.0"), folder, "theirs")
+features = tfds.features.FeaturesDict({"x": np.int64})
+info = tfds.core.DatasetInfo(builder=identity, features=features)
+info.write_to_directory(folder)
+for builder in (tfds.builder("theirs", data_dir="data"), tfds.builder_from_directory(folder)):
+    print(type(builder).__name__)
+file_utils.publish_data(folder, tfds.core.Path("published"))
+try:
+    tfds.builder("nsynth_windowed", data_dir="data")
+except Exception as error:
+    print("it is broken" in str(error))
+"""
+
+
+@pytest.mark.parametrize("error", ["ImportError", "ValueError"])
+def test_a_broken_dependency_leaves_other_peoples_datasets_alone(tmp_path, error):
+    (tmp_path / "blake3.py").write_text(f"raise {error}('it is broken')")
+    output = run("python", "-c", OTHER_PEOPLES, cwd=tmp_path).stdout
+    assert output == "ReadOnlyBuilder\nReadOnlyBuilder\nTrue\n"
+    assert (tmp_path / "published/dataset_info.json").exists()
