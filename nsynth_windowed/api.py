@@ -47,7 +47,7 @@ def windows(
         download: Whether missing `notes` of NSynth may be prepared, for this split alone.
         manual_dir: A folder that holds NSynth's archives, in place of a download.
         features: Read only these, such as ["audio", "family"]. "index" is each example's row.
-        fingerprint: Refuse any data but that with this fingerprint: the split's or the dataset's.
+        fingerprint: Refuse any other data. It is this split's or the dataset's, or their notes'.
 
     Example:
         >>> windows("nsynth_windowed/w4096_h512_demo")[0]["audio"].shape
@@ -56,6 +56,8 @@ def windows(
     opened = open_named(
         name, split, data_dir, download=download, manual_dir=manual_dir, fingerprint=fingerprint
     )
+    if not opened.shards and opened.plan.lost_recordings:
+        say(report.loss_report(opened))
     return Windows(Selection(Examples(opened)), features)
 
 
@@ -235,7 +237,7 @@ def pull(
         name: "dataset[/config][:version]". By default the default config and the latest version.
         url: The other data folder: a bucket's URL, a web address or a path.
         data_dir: This end.
-        fingerprint: Refuse any data but that with this fingerprint: the dataset's or a split's.
+        fingerprint: Refuse any other data. It is the dataset's or a split's, or their notes'.
         overwrite: Replace other content of the same name and version.
 
     Returns:

@@ -43,7 +43,7 @@ _data_dir = click.option(
     help="Default: $TFDS_DATA_DIR, or else ~/tensorflow_datasets.",
 )
 _fingerprint = click.option(
-    "--fingerprint", metavar="HEX", help="What it must be: the dataset's or a split's."
+    "--fingerprint", metavar="HEX", help="The dataset's or a split's, or their notes'."
 )
 _replace = click.option(
     "--overwrite", is_flag=True, help="Replace other content of the same name and version."

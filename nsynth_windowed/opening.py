@@ -10,9 +10,9 @@ from nsynth_windowed.sources import official
 from nsynth_windowed.sources.official import Supply
 from nsynth_windowed.store.catalog import Catalog, directory_at, folder_at, work_root
 from nsynth_windowed.store.directory import Disk, PathLike
-from nsynth_windowed.store.fingerprint import dataset_fingerprint, is_quoted, require_quoted
 from nsynth_windowed.store.folder import Folder, choose_split, despite_replacement
 from nsynth_windowed.store.manifest import Manifest
+from nsynth_windowed.store.pins import covered_splits, require_pinned
 from nsynth_windowed.store.shards import Shards
 from nsynth_windowed.store.split import Split
 from nsynth_windowed.tfds_bridge.data_dirs import data_roots
@@ -140,12 +140,10 @@ def _provide(target: Target, split: str, supply: Supply, download: bool) -> None
     provide_notes(catalog, config, split, Options(supply, card_files))
 
 
-def _require_fingerprint(quoted: str, opened: Split, target: Target, supply: Supply) -> None:
-    """Refuse other data than the quoted. The dataset's fingerprint will do for all splits."""
-    found = {opened.name: opened.fingerprint}
-    if not is_quoted(quoted, opened.fingerprint):
-        splits = {s: _open(target, s, supply) for s in target.catalog.splits(target.config)}
-        each = {name: split.fingerprint for name, split in splits.items() if split}
-        if len(each) == len(splits):
-            found["all splits"] = dataset_fingerprint(each)
-    require_quoted(quoted, found, target.catalog.title(target.config))
+def _require_fingerprint(pin: str, opened: Split, target: Target, supply: Supply) -> None:
+    splits = {opened.name: opened}
+    # The other splits may have to be planned, so they are opened only if the pin needs them.
+    if not covered_splits(pin, splits):
+        others = (name for name in target.catalog.splits(target.config) if name != opened.name)
+        splits |= {name: split for name in others if (split := _open(target, name, supply))}
+    require_pinned(pin, splits, target.catalog.title(target.config), [opened.name])

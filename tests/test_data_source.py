@@ -17,7 +17,7 @@ def source(request, demo_dir, demo):
     return tfds.data_source(DEMO, split="valid", data_dir=demo_dir)
 
 
-@pytest.mark.parametrize("split", ["test", "train[300:600]", "valid[-5:]+test[:1shard]"])
+@pytest.mark.parametrize("split", ["test", "train[300:600]", "valid[831:]+test[:1shard]"])
 def test_it_has_the_records_of_tfds_load(demo_dir, split):
     before = loadable(demo_dir)
     source = pickle.loads(pickle.dumps(tfds.data_source(DEMO, split=split, data_dir=demo_dir)))

@@ -219,6 +219,39 @@ def test_a_percent_slice_that_would_leak_is_refused(data, door, split):
         door(DEMO, split=split, data_dir=data)
 
 
+@pytest.mark.parametrize(
+    "split",
+    [
+        "test[-100:]",
+        "valid+test[-100:-50]",
+        "test[-2shard:]",
+        ["test[:700]", "test[700:]"],
+        {"train": "test[:-100]", "valid": "valid+test[742:]"},
+        ["test[:50%]", tfds.even_splits("test[500:]", 2)[1]],
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("door", [tfds.load, tfds.data_source])
+def test_other_slices_that_would_leak_are_refused_alike(data, door, split):
+    with pytest.raises(nw.UsageError, match=r"leak.*nsynth-windowed build.*--splits \d+,\d+$"):
+        door(DEMO, split=split, data_dir=data)
+
+
+@pytest.mark.parametrize(
+    ("name", "split", "lengths"),
+    [
+        (DEMO, ["test[40:]"], [802]),
+        (DEMO, tfds.even_splits("test", 2), [421, 421]),
+        (DEMO, tfds.even_splits("test[:100]", 2), [50, 50]),
+        (DEMO, ["test", "test[:100]", "valid[:100]"], [842, 100, 100]),
+        ("own/notes", ["train[:-3]", "train[-3:]"], [9, 3]),
+    ],
+    ids=str,
+)
+def test_slices_that_hide_no_leak_work(data, name, split, lengths):
+    assert list(map(len, tfds.load(name, split=split, data_dir=data))) == lengths
+
+
 def test_the_advice_against_leaks_works_and_other_slices_stay(data):
     with pytest.raises(nw.UsageError) as error:
         tfds.load("own", split="train[70%:]", data_dir=data)

@@ -29,7 +29,7 @@ CASES = [
     {},
     {"batch_size": 100},
     {"batch_size": 1, "split": "test[:5]"},
-    {"split": "train[:50%]+train[2000:2100]+test[-3:]+valid[1shard]"},
+    {"split": "train[:50%]+train[2000:2100]+test[839:]+valid[1shard]"},
     {"split": "all", "batch_size": 999},
     {"split": tfds.even_splits("train", 3)[1]},
     {"split": tfds.split_for_jax_process("valid", process_index=2, process_count=5)},

@@ -220,3 +220,22 @@ def test_a_fingerprint_pins_the_data(demo_dir, notes_only):
             nw.windows("w5120_h2047_demo", "test", data_dir=notes_only, fingerprint=quoted)
     with pytest.raises(nw.UsageError, match="at least its first 8"):
         nw.windows(DEMO, data_dir=demo_dir, fingerprint="")
+
+
+def test_lost_recordings_are_reported_as_a_build_reports_them(tmp_path, capsys):
+    source = [
+        {"id": f"r{n}", "audio": np.full(500 + 100 * n, 0.5), "sample_rate": 8000} for n in range(7)
+    ]
+    nw.build("notes", source=source, name="digits", data_dir=tmp_path)
+    lost = "dropped: 5 recordings shorter than the window"
+    for _planned_before in (False, True):
+        capsys.readouterr()
+        assert len(nw.windows("digits/w1000_h1000", data_dir=tmp_path)) == 2
+        said = capsys.readouterr().err
+        assert "2 windows from 2 of 7 recordings" in said
+        assert lost in said
+        assert "add _pad" in said
+    nw.windows("digits/w1000_h1000_pad", data_dir=tmp_path)
+    assert not capsys.readouterr().err
+    nw.build("digits/w1000_h1000", data_dir=tmp_path)
+    assert lost in capsys.readouterr().out

@@ -1,7 +1,7 @@
 """The plan of a whole split: its windows in their stored order, and what was dropped."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -39,6 +39,11 @@ class Plan:
     @property
     def columns(self) -> dict[str, Array]:
         return {"recording": self.recording, "start": self.start, "rms": self.rms}
+
+    @property
+    def lost_recordings(self) -> int:
+        """How many recordings have no window."""
+        return sum(count for key, count in self.dropped.items() if key.endswith("_recordings"))
 
     def take(self, rows: slice | Array) -> "Plan":
         return Plan(self.recording[rows], self.start[rows], self.rms[rows])
@@ -93,12 +98,16 @@ def shuffle(parts: Iterable[Plan], most: int, id_keys: Array) -> Plan:
 def require_windows(plan: Plan, config: Config, split: str) -> None:
     """Refuse an empty plan, and name the setting that emptied it."""
     if not len(plan):
-        reasons = [
-            f"{plan.dropped[key]:,} {words} ({remedy})"
-            for key, (words, remedy) in DROP_REASONS.items()
-            if remedy and key in plan.dropped
-        ]
         raise UsageError(
             f"{config.name} leaves the split {split!r} with no windows. "
-            f"It has {', and '.join(reasons)}."
+            f"It has {describe_dropped(plan.dropped)}."
         )
+
+
+def describe_dropped(dropped: Mapping[str, int]) -> str:
+    """What a plan dropped in words, with the settings that would keep more."""
+    phrases = []
+    for key, count in dropped.items():
+        words, remedy = DROP_REASONS.get(key, (key, None))
+        phrases.append(f"{count:,} {words} ({remedy})" if remedy else f"{count:,} {words}")
+    return "; ".join(phrases) or "nothing"

@@ -10,14 +10,12 @@ import pyarrow as pa
 from blake3 import blake3
 
 from nsynth_windowed.config import Config
-from nsynth_windowed.errors import DataError, UsageError
 from nsynth_windowed.plan.index import Plan
 from nsynth_windowed.schema import Array, Schema
 from nsynth_windowed.store.directory import Block
 from nsynth_windowed.store.tables import column
 
 DIGEST_BYTES = 16
-_LEAST_QUOTED_DIGITS = 8
 
 
 def digest_of(data: Block) -> str:
@@ -66,27 +64,6 @@ def selection_fingerprint(split: str, rows: Array) -> str:
 
 def dataset_fingerprint(splits: Mapping[str, str]) -> str:
     return _fingerprint([canonical_json(["dataset", splits])])
-
-
-def is_quoted(quoted: str, fingerprint: str) -> bool:
-    """Whether `quoted` is this fingerprint or its beginning, however it was pasted."""
-    digits = str(quoted).strip().lower()
-    if len(digits) < _LEAST_QUOTED_DIGITS or digits.strip("0123456789abcdef"):
-        raise UsageError(
-            f"{quoted!r} is no fingerprint. Give at least its first {_LEAST_QUOTED_DIGITS} "
-            "hexadecimal digits, as `nsynth-windowed info` prints them."
-        )
-    return fingerprint.startswith(digits)
-
-
-def require_quoted(quoted: str, found: Mapping[str, str], where: object) -> None:
-    """Refuse data that has none of the fingerprints found, which are keyed by what they are of."""
-    if not any(is_quoted(quoted, fingerprint) for fingerprint in found.values()):
-        have = ", ".join(f"{fingerprint} ({of})" for of, fingerprint in found.items())
-        raise DataError(
-            f"{where} is not the data with fingerprint {quoted}: it has {have}. Compare the "
-            "config, split and version with those of the quoted data, or get a copy of that."
-        )
 
 
 def _bytes_of(values: Array) -> memoryview:

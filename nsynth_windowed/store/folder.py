@@ -13,7 +13,7 @@ from nsynth_windowed.errors import DataError, UsageError, listing
 from nsynth_windowed.progress import bar
 from nsynth_windowed.store.cache import Cache
 from nsynth_windowed.store.directory import Block, Directory, Disk, file_identity
-from nsynth_windowed.store.fingerprint import digest_of, digest_of_blocks, require_quoted
+from nsynth_windowed.store.fingerprint import digest_of, digest_of_blocks
 from nsynth_windowed.store.manifest import (
     MANIFEST,
     SOURCE_TABLE,
@@ -21,6 +21,7 @@ from nsynth_windowed.store.manifest import (
     parse_manifest,
     repair_advice,
 )
+from nsynth_windowed.store.pins import require_pinned
 from nsynth_windowed.store.tables import read_table
 from nsynth_windowed.threads import cores, run_all
 
@@ -114,10 +115,9 @@ class Folder:
         """The list of a user's source files. Official data has none."""
         return next((f for f in self.manifest.side_files if f.name == SOURCE_TABLE), None)
 
-    def require_fingerprint(self, quoted: str, splits: Iterable[str] | None = None) -> None:
-        """Refuse a folder unless the whole, or one of these splits, has the quoted fingerprint."""
-        found = {split: self.splits[split].fingerprint for split in splits or self.splits}
-        require_quoted(quoted, {"all splits": self.manifest.fingerprint} | found, self)
+    def require_fingerprint(self, pin: str, read: Iterable[str] = ()) -> None:
+        """Refuse the folder unless the pin is one of its own, and covers the splits to be read."""
+        require_pinned(pin, self.splits, self, read)
 
     def table(self, entry: FileEntry) -> pa.Table:
         """One of the folder's tables."""

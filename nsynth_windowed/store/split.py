@@ -66,6 +66,14 @@ class Split:
         return _reopen, (self._reopen, self.fingerprint)
 
     @property
+    def notes_fingerprint(self) -> str:
+        """The fingerprint of the whole recordings that the examples are cut from."""
+        if self.shards:
+            return self.shards.entry.notes_fingerprint
+        assert self.notes
+        return self.notes.fingerprint
+
+    @property
     def is_remote(self) -> bool:
         return self.folder.directory.is_remote
 

@@ -24,7 +24,7 @@ from nsynth_windowed.tfds_bridge import card, flags, internals
 from nsynth_windowed.tfds_bridge.data_dirs import data_roots
 from nsynth_windowed.tfds_bridge.data_source import DataSource
 from nsynth_windowed.tfds_bridge.gfile import GfileDirectory, is_for_tensorflow
-from nsynth_windowed.tfds_bridge.slices import slices_of
+from nsynth_windowed.tfds_bridge.slices import require_no_leak, slices_of, split_names
 from nsynth_windowed.write import report
 from nsynth_windowed.write.build import build
 
@@ -66,7 +66,7 @@ class WindowedBuilder(internals.FileReaderBuilder, skip_registration=True):  # t
     """A config of a dataset. All that it knows comes from the catalog and the manifest.
 
     Args:
-        fingerprint: Refuse any data but that with this fingerprint: the dataset's or a split's.
+        fingerprint: Refuse to read any split that this fingerprint does not cover.
         dataset: The name of a dataset of the user's own.
         builder_dir: A prepared folder, in place of a name and a data folder.
     """
@@ -213,8 +213,6 @@ class WindowedBuilder(internals.FileReaderBuilder, skip_registration=True):  # t
         if not folder:
             advice = f"Check {option('data_dir')}, or allow download=True."
             raise self._catalog().missing(self.recipe, advice)
-        if self._fingerprint is not None:
-            folder.require_fingerprint(self._fingerprint)
         self._take(folder)
         return folder
 
@@ -222,6 +220,10 @@ class WindowedBuilder(internals.FileReaderBuilder, skip_registration=True):  # t
         def open_all() -> Any:
             folder = self._prepared()
             wanted = {name: name for name in folder.splits} if split is None else split
+            read = split_names(folder, self.info, tree.flatten(wanted))
+            if self._fingerprint is not None:
+                folder.require_fingerprint(self._fingerprint, read)
+            require_no_leak(folder, self.info, tree.flatten(wanted))
             return tree.map_structure(functools.partial(open_one, folder), wanted)
 
         return despite_replacement(open_all)

@@ -5,11 +5,12 @@ from typing import Any
 
 from nsynth_windowed.config import DATASET
 from nsynth_windowed.errors import counted, listing
-from nsynth_windowed.plan.index import DROP_REASONS
+from nsynth_windowed.plan.index import describe_dropped
 from nsynth_windowed.progress import size_text
 from nsynth_windowed.schema import Label, Track
 from nsynth_windowed.store.catalog import data_root
 from nsynth_windowed.store.folder import Folder
+from nsynth_windowed.store.split import Split
 
 _MOST_LABELS = 16
 
@@ -27,9 +28,8 @@ def summary(folder: Folder) -> str:
             f"{name}: {count}, {counted(len(split.shards), 'shard')}, "
             f"{size_text(split.shard_bytes)}, fingerprint {split.fingerprint}"
         )
-        dropped = [f"{n:,} {DROP_REASONS.get(key, [key])[0]}" for key, n in split.dropped.items()]
         if not folder.config.is_notes:
-            lines.append(f"  dropped: {'; '.join(dropped) or 'nothing'}")
+            lines.append(f"  dropped: {describe_dropped(split.dropped)}")
     lines += _features(folder)
     lines += _remarks(manifest.source)
     lines.append(f"Fingerprint: {manifest.fingerprint}")
@@ -108,6 +108,16 @@ def build_report(folder: Folder) -> str:
     if root != str(data_root(None)):
         arguments.append(f"data_dir={root!r}")
     return f"{summary(folder)}\nLoad it with: tfds.load({', '.join(arguments)})"
+
+
+def loss_report(split: Split) -> str:
+    """What a build's summary would say of the recordings that an unbuilt config loses."""
+    plan, recordings = split.plan, len(split.table)
+    return (
+        f"{split.folder.manifest.name}/{split.config.name} {split.name}: "
+        f"{counted(len(plan), 'window')} from {recordings - plan.lost_recordings:,} of "
+        f"{counted(recordings, 'recording')}\n  dropped: {describe_dropped(plan.dropped)}"
+    )
 
 
 def total_size(folders: Iterable[Folder]) -> int:
