@@ -32,3 +32,7 @@ __all__ = [
 
 # The .pth file has not run in a notebook that was started before the install, nor with --target.
 _nsynth_windowed_hook.register()
+# A DataLoader then iterates over batches in their own order, and Lightning adds no sampler to it.
+_nsynth_windowed_hook.when_imported(
+    "torch.utils.data.dataset", lambda module: module.IterableDataset.register(Batches)
+)

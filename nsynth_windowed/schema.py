@@ -23,7 +23,7 @@ PRECISIONS = ("int16", "float32")
 MOST_RECORDING_BYTES = 2_140_000_000
 UNLABELLED = -1
 RESERVED_NAMES = ("id", "audio", "start", "rms", "length", "mask", "digest", "tfds_id", "index")
-FLOAT_STEP = np.float32(1 / FULL_SCALE)
+_FLOAT_STEP = np.float32(1 / FULL_SCALE)
 _LABEL_DTYPES: dict[str, type[Any]] = {
     "class": np.int64,
     "bool": np.bool_,
@@ -234,7 +234,7 @@ def to_int16(samples: Array) -> Array:
 
 def to_float32(samples: Array) -> Array:
     """Stored samples as float32 in [-1, 1], exactly. float32 passes through."""
-    return samples if samples.dtype == np.float32 else samples * FLOAT_STEP
+    return samples if samples.dtype == np.float32 else samples * _FLOAT_STEP
 
 
 def wav_bytes(samples: Array, rate: int) -> bytes:

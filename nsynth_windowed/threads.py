@@ -1,16 +1,26 @@
-"""Maps over threads. NumPy, the codecs and the hashes release the GIL."""
+"""Maps over threads. NumPy, the kernel, the codecs and the hashes release the GIL."""
 
+import atexit
 import os
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from typing import TypeVar
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from typing import Any, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+# How often a thread that waits for another looks whether it still should.
+_GLANCE_SECONDS = 0.05
+
 _worker = threading.local()
+_exiting = threading.Event()
+_awaited_calls: set[object] = set()
+os.register_at_fork(after_in_child=_awaited_calls.clear)
 
 
 def cores() -> int:
@@ -25,32 +35,60 @@ def thread_map(
     items: Iterable[Item],
     workers: int | None = None,
     ahead: int = 2,
+    *,
+    may_stall: bool = False,
 ) -> Iterator[Result]:
     """A lazy `map`, with `ahead` items per worker under way. `items` may be endless.
 
-    It may be dropped at any point, and it goes on in a forked child.
+    It may be dropped at any point, and Python may exit while it is at work.
+
+    Args:
+        may_stall: Whether the function waits for a network. Then Python exits without it.
     """
-    workers = workers or cores()
-    items = iter(items)
-    process, pool = os.getpid(), ThreadPoolExecutor(workers)
-    pending: deque[tuple[Item, Future[Result]]] = deque()
+    workers, threads = workers or cores(), 0
+    tasks: SimpleQueue[tuple[Item, SimpleQueue[Any]] | None] = SimpleQueue()
+    outcomes: deque[SimpleQueue[Any]] = deque()
+    dropped = threading.Event()
+
+    def run(item: Item, outcome: SimpleQueue[Any]) -> None:
+        try:
+            stop_if_cancelled()
+            outcome.put((function(item) if may_stall else call_before_exit(function, item), None))
+        except BaseException as error:
+            outcome.put((None, error))
+
+    def work() -> None:
+        _worker.cancelled = dropped
+        while task := tasks.get():
+            run(*task)
+
     try:
-        while True:
-            if process != os.getpid():
-                # A fork copies no threads, so what they had under way is begun again.
-                process, pool = os.getpid(), ThreadPoolExecutor(workers)
-                pending = deque((item, pool.submit(function, item)) for item, _ in pending)
-            for item in items:
-                pending.append((item, pool.submit(function, item)))
-                if len(pending) > ahead * workers:
-                    break
-            if not pending:
-                return
-            yield pending.popleft()[1].result()
+        for item in items:
+            outcomes.append(SimpleQueue())
+            tasks.put((item, outcomes[-1]))
+            if threads < workers:
+                threads += 1
+                threading.Thread(target=work, daemon=True).start()
+            if len(outcomes) > ahead * workers:
+                yield _wait_for(outcomes.popleft())
+        while outcomes:
+            yield _wait_for(outcomes.popleft())
     finally:
         # The collector may run this inside any thread, where waiting for others could deadlock.
-        if process == os.getpid():
-            pool.shutdown(wait=False, cancel_futures=True)
+        dropped.set()
+        for _ in range(threads):
+            tasks.put(None)
+
+
+def _wait_for(outcome: SimpleQueue[Any]) -> Any:
+    while True:
+        with suppress(Empty):
+            result, error = outcome.get(timeout=_GLANCE_SECONDS)
+            break
+        stop_if_cancelled()
+    if error:
+        raise error
+    return result
 
 
 def run_all(
@@ -75,7 +113,31 @@ def run_all(
 
 
 def stop_if_cancelled() -> None:
-    """End the calling task of `run_all`, if its result is no longer wanted."""
+    """End the calling task if its result is no longer wanted, or its thread if Python exits."""
+    if _exiting.is_set():
+        raise SystemExit  # The one exception that ends a thread without a traceback.
     cancelled = getattr(_worker, "cancelled", None)
     if cancelled and cancelled.is_set():
         raise CancelledError
+
+
+def call_before_exit(function: Callable[..., Result], *arguments: Any) -> Result:
+    """Call a function from a thread that Python does not join, and make Python's exit await it.
+
+    An exiting Python kills such a thread when it next asks for the GIL. Inside TensorFlow or
+    PyTorch, that hangs or aborts the process.
+    """
+    call = object()
+    _awaited_calls.add(call)
+    try:
+        stop_if_cancelled()
+        return function(*arguments)
+    finally:
+        _awaited_calls.discard(call)
+
+
+@atexit.register
+def _await_calls() -> None:
+    _exiting.set()
+    while _awaited_calls:
+        time.sleep(0.001)

@@ -27,6 +27,8 @@ class _Handler(SimpleHTTPRequestHandler):
         if not path.is_file():
             return self.send_error(404)
         fault = web.faults.pop(0) if web.faults and "tfrecord" in path.name else ""
+        if fault == "hang":
+            return time.sleep(60)
         if fault.isdigit():
             return self.send_error(int(fault))
         content, wanted = path.read_bytes(), re.findall(r"\d+", self.headers.get("Range", ""))

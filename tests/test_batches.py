@@ -9,7 +9,7 @@ import tensorflow_datasets as tfds
 import nsynth_windowed as nw
 from nsynth_windowed.read import steps
 
-from support import DEMO, assert_same, flatten, join, keys
+from support import DEMO, assert_same, flatten, join, keys, noise
 
 HOSTS = [1, 2, 3, 4, 6, 8]
 AUGMENT = nw.Augment(jitter=300, gain_db=6, polarity=True, noise_db=-50)
@@ -23,7 +23,7 @@ VARIANTS = {
 
 @pytest.fixture(autouse=True)
 def many_order_blocks(monkeypatch):
-    monkeypatch.setattr(steps, "_STRETCH_ROWS", 500)
+    monkeypatch.setattr(steps, "_MOST_STRETCH_ROWS", 500)
 
 
 def together(make, hosts):
@@ -67,6 +67,13 @@ def test_epochs_are_new_permutations_of_real_examples(demo):
     assert len(set(rows[:800])) == len(set(rows[800:])) == 800
     assert set(rows[:800]) != set(rows[800:])
     assert (rows[:800] == rows[800:]).sum() < 8
+
+
+def test_a_batch_by_its_number(demo):
+    batches = demo.batches(100, seed=0, epochs=2, start_step=2, augment=AUGMENT)
+    assert_same(batches[-1], list(batches)[-1])
+    with pytest.raises(IndexError):
+        batches[len(batches)]
 
 
 def test_an_endless_run_seeks_anywhere(demo):
@@ -119,6 +126,18 @@ def test_gain_polarity_noise_and_normalize(demo):
     is_unlimited = np.abs(levelled).max(axis=1) < 1
     assert np.sqrt((levelled[is_unlimited] ** 2).mean(axis=1)) == pytest.approx(0.1, rel=1e-3)
     assert np.abs(levelled).max() <= 1
+
+
+def test_normalizing_the_rms_does_not_count_padding(tmp_path):
+    sizes = {"short": 100, "half": 500, "whole": 1000}
+    source = [
+        {"id": name, "audio": noise(size, size, 2) // 8, "sample_rate": 8000}
+        for name, size in sizes.items()
+    ]
+    windows = nw.windows(nw.build("w1000_h1000_pad", source=source, name="x", data_dir=tmp_path))
+    (batch,) = windows.eval_batches(3, normalize="rms")
+    for audio, length in zip(batch["audio"], batch["length"], strict=True):
+        assert np.sqrt(np.mean(audio[:length] ** 2)) == pytest.approx(0.1, rel=1e-5)
 
 
 def test_silence_and_padding_stay_zero(demo_dir):
@@ -194,5 +213,7 @@ def test_to_tf_cuts_a_hosts_rows_among_its_replicas(demo):
     hosts = [list(tfds.as_numpy(run.to_tf(input_context=context))) for context in contexts]
     for step, batch in enumerate(run):
         assert_same(join(hosts[0][3 * step :][:3] + hosts[1][3 * step :][:3]), batch)
+    with pytest.raises(nw.UsageError, match="for host 0 of 1, but the input context"):
+        demo.batches(24, seed=0, epochs=1, host=0, hosts=1).to_tf(input_context=contexts[0])
     with pytest.raises(nw.UsageError, match="by 5 replicas"):
         run.to_tf(input_context=tf.distribute.InputContext(1, 0, 5))

@@ -1,6 +1,7 @@
 """Rules about the package and the tests themselves."""
 
 import ast
+import graphlib
 import sys
 
 import pytest
@@ -51,6 +52,15 @@ def test_imports_go_one_way():
         used = {name.split(".")[1] for name in imports(path) if name.startswith("nsynth_windowed.")}
         allowed = set(FLOW[: FLOW.index(part) + 1])
         assert used <= (allowed - {"sources", "write"} if part == "read" else allowed), path
+
+
+def test_the_readers_modules_form_no_circle():
+    paths = {f"nsynth_windowed.read.{path.stem}": path for path in PACKAGE.glob("read/*.py")}
+    needs = {
+        module: {name.rpartition(".")[0] for name in imports(path)} & paths.keys()
+        for module, path in paths.items()
+    }
+    assert set(graphlib.TopologicalSorter(needs).static_order()) == paths.keys()
 
 
 def test_tfds_is_known_in_one_folder_and_gansynth_in_another():

@@ -4,16 +4,16 @@ import functools
 import math
 import numbers
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from nsynth_windowed.errors import UsageError, choices, whole_number
 from nsynth_windowed.plan.order import combine, hash_texts, unit_interval
-from nsynth_windowed.schema import FLOAT_STEP, Array
+from nsynth_windowed.schema import Array
 
 NORMALIZATIONS = ("peak", "rms")
-NORMAL_RMS = 0.1
+_JITTER_DRAWS = 12
 _NOISE_OFFSETS = 1 << 20
 
 
@@ -65,55 +65,46 @@ class Augment:
     def changes_samples(self) -> bool:
         return any(self.gain_range) or self.polarity or self.noise_db is not None
 
-    def moved(self, start: Array, room: Array, position: Array, attempt: int) -> Array:
-        """New starts, uniform over what `jitter` allows. `room` is the last start that fits."""
+    def offers(self, start: Array, room: Array, position: Array, grid: int) -> Array:
+        """For each window, a row of starts to try: some that `jitter` draws, and last its own.
+
+        Args:
+            room: The last start that fits in each window's recording.
+            grid: Starts are rounded down to multiples of this.
+        """
         first = np.maximum(start - self.jitter, 0)
         last = np.minimum(start + self.jitter, np.maximum(room, start))
-        draw = _draw(f"jitter {attempt}" if attempt else "jitter", position, self.seed)
-        return first + (draw * (last - first + 1)).astype(np.int64)
+        purposes = ["jitter", *(f"jitter {attempt}" for attempt in range(1, _JITTER_DRAWS))]
+        places = (last - first + 1).astype(np.float64)
+        shifts = (_draw(purpose, position, self.seed) * places for purpose in purposes)
+        drawn = [(first + shift.astype(np.int64)) // grid * grid for shift in shifts]
+        return np.stack([*drawn, start], axis=1)
+
+    def changes(self, normalize: str | None, position: Array, values: int) -> "Changes":
+        """What is to happen to the windows at these positions, which have `values` samples each."""
+        lowest, highest = self.gain_range
+        gain = 10 ** ((lowest + _draw("gain", position, self.seed) * (highest - lowest)) / 20)
+        if self.polarity:
+            gain[_draw("polarity", position, self.seed) < 0.5] *= -1
+        changes = Changes(normalize == "peak", normalize == "rms", gain.astype(np.float32))
+        if self.noise_db is None:
+            return changes
+        noise_begin = (_draw("noise", position, self.seed) * _NOISE_OFFSETS).astype(np.int64)
+        noise = _noise(self.seed, values, self.noise_db)
+        return changes._replace(noise=noise, noise_begin=noise_begin)
 
 
-class Changes:
-    """What is to happen to the samples of some windows, which is then done a few at a time."""
+class Changes(NamedTuple):
+    """What happens to the samples of some windows: the last arguments of `kernel.convert`."""
 
-    def __init__(
-        self, augment: Augment, normalize: str | None, position: Array, values: int
-    ) -> None:
-        self._normalize, seed = normalize, augment.seed
-        lowest, highest = augment.gain_range
-        gain = 10 ** ((lowest + _draw("gain", position, seed) * (highest - lowest)) / 20)
-        if augment.polarity:
-            gain[_draw("polarity", position, seed) < 0.5] *= -1
-        self._gain = gain.astype(np.float32)
-        self._needs_peak = highest > 0 or augment.noise_db is not None or normalize
-        self._noise: Array | None = None
-        if augment.noise_db is not None:
-            self._noise, self._noise_peak = _noise(seed, values, augment.noise_db)
-            self._offsets = (_draw("noise", position, seed) * _NOISE_OFFSETS).astype(np.intp)
+    by_peak: bool = False
+    by_rms: bool = False
+    gain: Array = np.empty(0, np.float32)
+    noise: Array = np.empty(0, np.float32)
+    noise_begin: Array = np.empty(0, np.int64)
 
-    def apply(self, stored: Array, audio: Array, rows: slice) -> None:
-        """Fill `audio` with some of the windows, changed. `stored` holds their samples."""
-        step = FLOAT_STEP if stored.dtype == np.int16 else np.float32(1)
-        audio[:], gain = stored, self._gain[rows]
-        if self._needs_peak:
-            peak = np.maximum(stored.max(axis=1), -stored.min(axis=1).astype(np.float32)) * step
-        if self._normalize:
-            level = peak
-            if self._normalize == "rms":
-                rms = np.sqrt(np.einsum("ij,ij->i", audio, audio) / np.float32(audio.shape[1]))
-                level = np.maximum(peak, rms * step / np.float32(NORMAL_RMS))
-            level = np.where(level > 0, level, np.float32(1))
-            audio /= (level / step)[:, None]
-            peak, step = peak / level, np.float32(1)
-        if self._needs_peak:
-            most = np.float32(1) / np.maximum(peak, FLOAT_STEP**4)
-            gain = np.clip(gain, -most, most)
-        audio *= (gain * step)[:, None]
-        if self._noise is not None:
-            audio += self._noise[self._offsets[rows]]
-            near_full_scale = np.flatnonzero(peak * np.abs(gain) + self._noise_peak > 1)
-            if len(near_full_scale):
-                audio[near_full_scale] = audio[near_full_scale].clip(-1, 1)
+    def take(self, some: slice) -> "Changes":
+        return self._replace(gain=self.gain[some], noise_begin=self.noise_begin[some])
 
 
 def check_normalize(normalize: str | None) -> None:
@@ -135,9 +126,9 @@ def _draw(purpose: str, position: Array, seed: int | None) -> Array:
 
 
 @functools.lru_cache(maxsize=4)
-def _noise(seed: int | None, values: int, level_db: float) -> tuple[Array, float]:
-    """Every stretch of one long noise, and its peak. Fresh noise would cost ten times the rest."""
+def _noise(seed: int | None, values: int, level_db: float) -> Array:
+    """A long noise that each window gets a part of. Fresh noise would cost ten times the rest."""
     count = np.arange(_NOISE_OFFSETS + values)
     radius = np.sqrt(-2 * np.log1p(-_draw("noise radius", count, seed)))
     noise = radius * np.cos(2 * math.pi * _draw("noise angle", count, seed)) * 10 ** (level_db / 20)
-    return sliding_window_view(noise.astype(np.float32), values), 1.001 * float(np.abs(noise).max())
+    return noise.astype(np.float32)

@@ -1,5 +1,6 @@
 """From rows of the plan to examples, with the features that were asked for."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -7,17 +8,16 @@ from typing import Any
 import numpy as np
 
 from nsynth_windowed.errors import UsageError, choices
-from nsynth_windowed.schema import FLOAT_STEP, Array, Label, to_float32, window_columns
-from nsynth_windowed.store.samples import Located
+from nsynth_windowed.read.augment import Changes
+from nsynth_windowed.read.serving import Server, load_kernel
+from nsynth_windowed.schema import Array, Label, Track, window_columns
+from nsynth_windowed.store.shards import Fetched
 from nsynth_windowed.store.split import Split
 
 # The feature that gives an example's row in its `Windows`, on request.
 INDEX = "index"
 # Asked for like a feature, it gives each window's row in the recordings. No label has a colon.
 RECORDING_ROW = ":recording"
-# Samples go through all their steps this many at a time, so that they stay in the cache. Smaller
-# pieces lose more than that gains, as threads then wait for the GIL between NumPy's calls.
-PIECE_VALUES = 1 << 19
 
 
 @dataclass(slots=True)
@@ -28,6 +28,13 @@ class Chosen:
     row: Any
     recording: Any
     start: Any
+
+    def take(self, some: slice) -> "Chosen":
+        return Chosen(self.index[some], self.row[some], self.recording[some], self.start[some])
+
+    def moved(self, start: Array) -> "Chosen":
+        """The same windows at other starts."""
+        return Chosen(self.index, self.row, self.recording, start)
 
 
 class Examples:
@@ -82,65 +89,91 @@ class Examples:
             return chosen.start
         if name == "rms":
             return self.split.plan.rms[chosen.row]
-        inside = self.split.length[chosen.recording] - chosen.start
-        return np.minimum(inside, self.split.config.window)
+        return self._unpadded(chosen, self.split.config.window)
+
+    def _unpadded(self, chosen: Chosen, window: int) -> Any:
+        """How many of each window's samples lie inside its recording."""
+        return np.minimum(self.split.length[chosen.recording] - chosen.start, window)
 
     def one(self, chosen: Chosen, features: Sequence[str]) -> dict[str, Any]:
         """A flat dict of one example, of any length."""
         example = self.scalars(features, chosen)
-        names = [name for name in features if name in self.tracks]
-        located = self.split.locate(chosen.row, chosen.recording, chosen.start) if names else None
-        for name in names:
-            assert located
-            track = self.tracks[name]
-            items = track.items(self.split.config)
-            inside = values = located.view(track, items)
-            if name == "audio" and not self.split.config.pcm:
-                values = to_float32(inside)
-            if track.hop and items and len(values) < items:
-                values = np.pad(values, [(0, items - len(values))] + [(0, 0)] * len(track.shape))
-            example[name] = values.copy() if values is inside else values
-        return example
+        return example | {
+            name: serve()[0, ...] for name, serve in self.servers(features, chosen).items()
+        }
 
     def many(self, chosen: Chosen, features: Sequence[str]) -> dict[str, Any]:
         """A flat dict of stacked examples."""
         batch = self.scalars(features, chosen)
-        if not self.tracks.keys().isdisjoint(features):
-            located = self.split.locate(chosen.row, chosen.recording, chosen.start)
-            batch |= self.arrays(features, located)
-            if "audio" in features:
-                batch["audio"] = self.audio(located)
-        return batch
+        return batch | {name: serve() for name, serve in self.servers(features, chosen).items()}
 
-    def arrays(self, features: Iterable[str], located: Located) -> dict[str, Array]:
-        """Those of the features that are tracks beside the audio, stacked."""
-        tracks = [self.tracks[name] for name in features if name in self.tracks and name != "audio"]
-        return {track.name: located.read(track, self.items(track.name)) for track in tracks}
+    def servers(
+        self,
+        features: Iterable[str],
+        chosen: Chosen,
+        fetched: Fetched | None = None,
+        changes: Changes | None = None,
+    ) -> dict[str, Server]:
+        """What serves each of the features that are tracks. `changes` are made to the audio."""
+        tracks = [self.tracks[name] for name in features if name in self.tracks]
+        if not tracks:
+            return {}
+        located = self.split.locate(chosen.row, chosen.recording, chosen.start, fetched)
+        servers = {}
+        for track in tracks:
+            if track.items(self.split.config) is None and not np.ndim(chosen.index):
+                items = int(located.extent(track)[1]) // track.item_bytes
+            else:
+                items = self.items(track.name)
+            if track.name == "audio" and (changes or self.served_dtype(track) != track.dtype):
+                unpadded = self._unpadded(chosen, items)
+                servers[track.name] = Server(located, track, items, unpadded, changes)
+            else:
+                servers[track.name] = Server(located, track, items)
+        return servers
 
     def items(self, name: str) -> int:
         """How many items of a track every example has."""
         return self.tracks[name].items(self.split.config) or self.split.require_window()
 
-    def audio(self, located: Located) -> Array:
-        """The samples as they are served, stacked."""
-        track, window = self.tracks["audio"], self.items("audio")
-        if self.split.config.pcm or track.dtype == "float32":
-            return located.read(track, window)
-        rows, audio = located.rows(track, window), self.empty_audio(len(located.position))
-        flat = audio.reshape(len(audio), window * track.item_bytes // 2)
-        at_once = max(1, PIECE_VALUES // flat.shape[1])
-        for first in range(0, len(audio), at_once):
-            piece = flat[first : first + at_once]
-            piece[:] = rows.copy(first, first + at_once).view(np.int16)
-            piece *= FLOAT_STEP
-        return audio
+    def served_bytes(self, features: Iterable[str]) -> int:
+        """The bytes that the tracks among these features take in one example, as it is served."""
+        tracks = [self.tracks[name] for name in features if name in self.tracks]
+        return sum(
+            self.items(track.name) * math.prod(track.shape) * self.served_dtype(track).itemsize
+            for track in tracks
+        )
 
-    def empty_audio(self, rows: int) -> Array:
-        """Room for float32 samples, aligned to 64 bytes: TensorFlow takes that without a copy."""
-        shape = (rows, *self.tracks["audio"].example_shape(self.items("audio")))
-        size = rows * shape[1] * self.split.schema.audio.channels
-        room = np.empty(size + 16, np.float32)
-        return room[-room.__array_interface__["data"][0] % 64 // 4 :][:size].reshape(shape)
+    def served_dtype(self, track: Track) -> np.dtype[Any]:
+        """The type in which a track's values are served."""
+        is_scaled = track.name == "audio" and not self.split.config.pcm
+        return np.dtype(np.float32 if is_scaled else track.dtype)
+
+    def first_fitting(
+        self, chosen: Chosen, offers: Array, rms_bounds: tuple[float, float]
+    ) -> tuple[Array, Array]:
+        """For each window, the first of the starts offered that keeps its level within bounds.
+
+        Those are the config's thresholds and `rms_bounds`. Gives the starts, and the RMS there.
+        """
+        split, track, window = self.split, self.tracks["audio"], self.items("audio")
+        whole = split.locate(chosen.row, chosen.recording, 0)
+        assert whole.file_map
+        whole.file_map.require_uncut()
+        # The first offer is nearly always taken.
+        first_position = whole.position + offers[:, 0] * track.item_bytes
+        whole.file_map.prefetch(first_position, window * track.item_bytes)
+        stored, channels = whole.data.view(track.dtype), split.schema.audio.channels
+        return load_kernel().first_fitting(
+            stored,
+            whole.position // stored.itemsize,
+            split.length[chosen.recording] * channels,
+            offers,
+            channels,
+            window,
+            split.thresholds[chosen.recording],
+            *np.array(rms_bounds, np.float32),
+        )
 
 
 def _spellings(full_name: str) -> list[str]:

@@ -1,12 +1,14 @@
 """Some windows of an open split, in some order."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from nsynth_windowed.read.examples import Chosen, Examples
 from nsynth_windowed.schema import Array
+from nsynth_windowed.store.fingerprint import selection_fingerprint
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +26,13 @@ class Selection:
 
     def __len__(self) -> int:
         return len(self.examples.split.plan if self.rows is None else self.rows)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        split = self.examples.split
+        if self.rows is None or np.array_equal(self.rows, np.arange(len(split.plan))):
+            return split.fingerprint
+        return selection_fingerprint(split.fingerprint, self.rows)
 
     def plan_rows(self, index: Any = slice(None)) -> Any:
         """The rows of the plan for an index, a slice or an array of indices."""

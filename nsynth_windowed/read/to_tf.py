@@ -1,31 +1,37 @@
-"""Batches as a `tf.data.Dataset`."""
+"""Batches as a `tf.data.Dataset`, each of whose iterators owns an iterator of ours."""
 
-from typing import TYPE_CHECKING, Any
+import itertools
+import secrets
+import weakref
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from nsynth_windowed.read.batches import require_divisible
+from nsynth_windowed.errors import UsageError
 from nsynth_windowed.read.examples import INDEX, RECORDING_ROW, find_name
+from nsynth_windowed.read.hosts import Share, require_divisible
+from nsynth_windowed.read.memory import aligned_bytes
+from nsynth_windowed.read.run import Run
 from nsynth_windowed.read.steps import StepReader
+from nsynth_windowed.read.tf_calls import call_python
 from nsynth_windowed.schema import Array, nest
 
-if TYPE_CHECKING:
-    from nsynth_windowed.read.batches import Batches
+# Small batches are handed over together, up to this size. That saves calls, and costs two copies.
+_HANDED_OVER_BYTES = 1 << 22
+_MOST_HANDED_OVER_STEPS = 64
 
-_WORTH_CUTTING_STEPS = 3
 
-
-def to_dataset(batches: "Batches", label: str | None, context: Any) -> Any:
+def to_dataset(run: Run, label: str | None, context: Any) -> Any:
     """What `Batches.to_tf` returns."""
-    examples, replicas = batches.selection.examples, 1
+    examples, replicas = run.selection.examples, 1
     if context:
-        host, hosts = context.input_pipeline_id, context.num_input_pipelines
-        replicas = max(1, context.num_replicas_in_sync // hosts)
-        require_divisible(batches.batch_size, replicas * hosts, "replicas")
-        batches = batches.for_host(host, hosts, "the input context")
+        replicas = max(1, context.num_replicas_in_sync // context.num_input_pipelines)
+        require_divisible(run.batch_size, replicas * context.num_input_pipelines, "replicas")
+        run = run.replace(share=_share_of(context, run.share))
     target = None if label is None else find_name(label, examples.all_features)
-    features = batches.features if target is None else ("audio", target)
+    features = run.features if target is None else ("audio", target)
     # Each array that Python hands over is converted under the GIL, so TensorFlow looks up labels.
     looked_up = [n for n in features if n in examples.labels and n not in examples.per_window]
     with tf.device("CPU"):
@@ -33,24 +39,9 @@ def to_dataset(batches: "Batches", label: str | None, context: Any) -> Any:
             n: tf.constant(examples.split.label_values(examples.labels[n])) for n in looked_up
         }
     own = [name for name in features if name not in tables]
-    batches = batches.replace(features=(*own, RECORDING_ROW))
-    reader, specs = StepReader(batches), _specs(batches, batches.host_rows // replicas)
-    # Cutting a chunk into batches copies it, so a chunk that is one batch is passed as it is.
-    if reader.chunk_steps <= _WORTH_CUTTING_STEPS:
-        reader.chunk_steps = 1
-    stack = [-1] if reader.chunk_steps * replicas > 1 else []
+    run = run.replace(features=(*own, RECORDING_ROW))
 
-    def read(chunk: Array) -> list[Array]:
-        columns = reader.read_chunk(int(chunk))
-        return [columns[name].reshape(*stack, *shape) for name, (shape, _) in specs.items()]
-
-    def read_chunk(chunk: Any) -> Any:
-        # A chunk depends on its number alone, which is what lets an iterator be checkpointed.
-        dtypes = [dtype for _, dtype in specs.values()]
-        columns = tf.numpy_function(read, [chunk], dtypes, stateful=False)
-        batch = dict(zip(specs, tf.nest.flatten(columns), strict=True))
-        for name, (shape, _) in specs.items():
-            batch[name].set_shape([None] * len(stack) + shape)
+    def finish(batch: dict[str, Any]) -> Any:
         recording = batch.pop(RECORDING_ROW)
         batch |= {name: tf.gather(table, recording) for name, table in tables.items()}
         if target is None:
@@ -58,28 +49,87 @@ def to_dataset(batches: "Batches", label: str | None, context: Any) -> Any:
         weights = [tf.cast(batch["mask"], tf.float32)] if "mask" in batch else []
         return batch["audio"], batch[target], *weights
 
-    is_endless = batches.end_step is None
-    dataset = tf.data.Dataset.range(np.iinfo(np.int64).max if is_endless else reader.chunks)
-    dataset = dataset.map(read_chunk, num_parallel_calls=reader.threads, deterministic=True)
-    if stack:
-        dataset = dataset.unbatch()
-    count = tf.data.INFINITE_CARDINALITY if is_endless else len(batches) * replicas
+    dataset = _Handover(run, replicas).dataset(finish)
+    count = tf.data.INFINITE_CARDINALITY if run.end_step is None else len(run.steps) * replicas
     options = tf.data.Options()
-    # There is nothing to tune, and the end of an epoch can wait for the tuner's next turn.
-    options.autotune.enabled = False
     # Each host's rows are already its own; sharding them again would drop most.
     options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
     return dataset.apply(tf.data.experimental.assert_cardinality(count)).with_options(options)
 
 
-def _specs(batches: "Batches", rows: int) -> dict[str, tuple[list[int], Any]]:
+def _share_of(context: Any, given: Share) -> Share:
+    share = Share(context.input_pipeline_id, context.num_input_pipelines)
+    if given.host not in (None, share.host) or given.hosts not in (None, share.hosts):
+        raise UsageError(
+            f"These batches are for {given}, but the input context is for {share}. Leave out "
+            "`host` and `hosts`."
+        )
+    return share
+
+
+class _Handover:
+    """Hands batches to TensorFlow's iterators, from an iterator of ours for each.
+
+    What a call gives depends on its step alone, so an iterator can be checkpointed. It also gives a
+    *ticket*: a number that TensorFlow keeps for its iterator's next call, and that leads to the
+    batches which have been read ahead. They are let go when the ticket is.
+    """
+
+    def __init__(self, run: Run, replicas: int) -> None:
+        self._steps, self._replicas = run.steps, replicas
+        self._specs = specs = _specs(run, len(run.rows) // replicas)
+        self._reader = StepReader(run, lambda batch: [batch[name] for name in specs])
+        step_bytes = run.selection.examples.served_bytes(run.features) * len(run.rows)
+        self._at_once = int(
+            np.clip(_HANDED_OVER_BYTES // max(1, step_bytes), 1, _MOST_HANDED_OVER_STEPS)
+        )
+        self._stack = [-1] if self._at_once * replicas > 1 else []
+        self._read_ahead: dict[tuple[int, int], Iterator[list[Array]]] = {}
+
+    def dataset(self, finish: Any) -> Any:
+        """The batches, each of which has passed through `finish` as a flat dict of tensors."""
+
+        def next_batches(ticket: Any, step: Any) -> Any:
+            dtypes = [tf.int64, *(dtype for _, dtype in self._specs.values())]
+            ticket, *columns = call_python(self._read, [step, ticket], dtypes)
+            ticket.set_shape([1])
+            for column, (shape, _) in zip(columns, self._specs.values(), strict=True):
+                column.set_shape([None] * len(self._stack) + shape)
+            return ticket, finish(dict(zip(self._specs, columns, strict=True)))
+
+        steps = tf.data.Dataset.range(self._steps.start, self._steps.stop, self._at_once)
+        dataset = steps.scan(np.zeros(1, np.int64), next_batches).prefetch(1)
+        return dataset.unbatch() if self._stack else dataset
+
+    def _read(self, step: Array, ticket: Array) -> list[Array]:
+        """A new ticket, and the columns of the batches that begin at a step."""
+        first = int(step)
+        batches = self._read_ahead.pop((int(ticket[0]), first), None)
+        batches = batches or self._reader.iterate(range(first, self._steps.stop))
+        columns = zip(*itertools.islice(batches, self._at_once), strict=True)
+        joined = [parts[0] if len(parts) == 1 else np.concatenate(parts) for parts in columns]
+        shapes = ([*self._stack, *shape] for shape, _ in self._specs.values())
+        return [self._ticket_for(batches, first + self._at_once), *map(np.reshape, joined, shapes)]
+
+    def _ticket_for(self, batches: Iterator[list[Array]], next_step: int) -> Array:
+        # TensorFlow keeps an aligned array itself, where it would copy another.
+        ticket = aligned_bytes(8).view(np.int64)
+        ticket[0] = number = secrets.randbits(63)
+        self._read_ahead[number, next_step] = batches
+        weakref.finalize(ticket.base, self._read_ahead.pop, (number, next_step), None)
+        return ticket
+
+
+def _specs(run: Run, rows: int) -> dict[str, tuple[list[int], Any]]:
     """The shape and type of each feature that Python hands over for a batch."""
-    examples = batches.selection.examples
+    examples = run.selection.examples
     specs: dict[str, Any] = {RECORDING_ROW: ([rows], np.intp), INDEX: ([rows], np.int64)}
     specs |= {name: ([rows], examples.labels[name].dtype) for name in examples.per_window}
-    for name, track in examples.tracks.items():
-        is_scaled = name == "audio" and not examples.split.config.pcm
-        shape = [rows, *track.example_shape(examples.items(name))]
-        specs[name] = (shape, np.float32 if is_scaled else np.dtype(track.dtype))
-    chosen = {name: specs[name] for name in batches.features}
-    return chosen | ({} if batches.unmasked is None else {"mask": ([rows], tf.bool)})
+    for name in examples.tracks.keys() & run.features:
+        track = examples.tracks[name]
+        specs[name] = (
+            [rows, *track.example_shape(examples.items(name))],
+            examples.served_dtype(track),
+        )
+    chosen = {name: specs[name] for name in run.features}
+    return chosen | ({"mask": ([rows], tf.bool)} if run.is_evaluation else {})

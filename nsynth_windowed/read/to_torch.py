@@ -1,64 +1,78 @@
 """Batches as a loader for PyTorch and Lightning."""
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any
 
 import torch
 
-from nsynth_windowed.errors import UsageError
+from nsynth_windowed.errors import whole_number
+from nsynth_windowed.read.hosts import torch_group
+from nsynth_windowed.read.lightning import overlooked_state
+from nsynth_windowed.read.passes import Passes
+from nsynth_windowed.read.run import Run
+from nsynth_windowed.read.state import saved_step, state_of
+from nsynth_windowed.read.steps import StepReader
 from nsynth_windowed.schema import Array
-
-if TYPE_CHECKING:
-    from nsynth_windowed.read.batches import Batches
 
 
 class TorchBatches:
-    """What `Batches.to_torch` returns. It takes a DataLoader's place, and reads on its own threads.
+    """What `Batches.to_torch` returns: a loader that reads on its own threads, an epoch a pass."""
 
-    A pass goes from where the last one stopped to the end of that epoch. Evaluation has a single
-    epoch, and each pass gives all of it.
-    """
+    # Lightning looks for this on whatever has a `sampler`.
+    batch_sampler = None
 
-    def __init__(self, batches: "Batches") -> None:
-        self._batches, self._step = batches, batches.start_step
+    def __init__(self, run: Run, pin_memory: bool) -> None:
+        self._run, self._pin_memory, self._passes = run, pin_memory, Passes(run)
 
     def __len__(self) -> int:
-        return self._batches.steps_per_epoch
+        return self._run.steps_per_epoch
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        batches = self._batches
+        return self._passes.new(self._read)
+
+    def _read(self, steps: range) -> Iterator[dict[str, Any]]:
         # The process group may have begun only after this loader was made.
-        if torch.distributed.is_available() and torch.distributed.is_initialized():
-            rank, size = torch.distributed.get_rank(), torch.distributed.get_world_size()
-            batches = batches.for_host(rank, size, "torch.distributed")
-        if batches.unmasked is not None:
-            self._step = 0
-        if self._step == batches.end_step:
-            raise UsageError(
-                f"All {self._step // len(self)} epochs have been given. Ask `batches` for more, or "
-                "for epochs=None."
-            )
-        end = (self._step // len(self) + 1) * len(self)
-        for batch in batches.replace(start_step=self._step, end_step=end).flat_batches():
-            self._step += 1
-            yield {name: _tensor(values) for name, values in batch.items()}
+        run = self._run.replace(share=self._run.share.within(torch_group()))
+        is_pinned = self._pin_memory and torch.cuda.is_available()
+        finish = partial(_tensors, gpu=torch.cuda.current_device() if is_pinned else None)
+        return StepReader(run, finish).iterate(steps)
+
+    @property
+    def epoch(self) -> int:
+        """The first epoch that is not finished: where an epoch loop goes on after a resume."""
+        return self._passes.step // len(self)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Make the next pass give this epoch. After a resume, it gives what was left of it."""
+        state = overlooked_state(self)
+        if state is not None:
+            self.load_state_dict(state)
+        self._passes.set_epoch(whole_number("epoch", epoch, 0))
+
+    @property
+    def sampler(self) -> "TorchBatches":
+        """The loader itself, since loops and Lightning call `loader.sampler.set_epoch`."""
+        return self
 
     def state_dict(self) -> dict[str, Any]:
-        """The position in the run, which is the same on every process."""
-        return {"step": self._step, "batch_size": self._batches.batch_size}
+        """The name of the run and the next step in it. It is the same on every process."""
+        return state_of(self._run, self._passes.step)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Go on from a saved position, on any number of processes."""
-        if state["batch_size"] != self._batches.batch_size:
-            raise UsageError(
-                f"The saved run had batches of {state['batch_size']}, and this one has "
-                f"{self._batches.batch_size}. The size is that over all processes; keep it."
-            )
-        self._step = state["step"]
+        """Go on from a saved step of this very run, on any number of processes."""
+        self._passes.resume(saved_step(self._run, state))
 
 
-def _tensor(values: Array) -> Any:
-    """A tensor, or for text, of which PyTorch has none, a list of strings."""
-    if values.dtype == object:
-        return [text.decode() for text in values.tolist()]
-    return torch.from_numpy(values)
+def _tensors(batch: dict[str, Array], gpu: int | None) -> dict[str, Any]:
+    """A batch as tensors, pinned if there is a `gpu`. Text, which PyTorch lacks, becomes lists."""
+    if gpu is not None:
+        torch.cuda.set_device(gpu)  # A new thread would open a context on the first GPU.
+    tensors: dict[str, Any] = {}
+    for name, values in batch.items():
+        if values.dtype == object:
+            tensors[name] = list(map(bytes.decode, values.tolist()))
+        else:
+            tensor = torch.from_numpy(values)
+            tensors[name] = tensor if gpu is None else tensor.pin_memory()
+    return tensors

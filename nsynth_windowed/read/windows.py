@@ -4,7 +4,6 @@ import dataclasses
 import html
 import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,10 +16,12 @@ from nsynth_windowed.read.batches import Batches
 from nsynth_windowed.read.conditions import describe_values, matches, value_names
 from nsynth_windowed.read.examples import find_name
 from nsynth_windowed.read.holdout import held_out
+from nsynth_windowed.read.hosts import Share
+from nsynth_windowed.read.iterator import Restarting
+from nsynth_windowed.read.run import Schedule
 from nsynth_windowed.read.selection import Selection
 from nsynth_windowed.read.views import label_table, notebook_rows
 from nsynth_windowed.schema import UNLABELLED, Array, Label, nest
-from nsynth_windowed.store.fingerprint import selection_fingerprint
 from nsynth_windowed.store.samples import longest_read
 from nsynth_windowed.store.tables import column
 
@@ -48,13 +49,10 @@ class Windows:
     def _chosen(self, features: Features) -> tuple[str, ...]:
         return self._features if features is None else self._examples.find_features(features)
 
-    @cached_property
+    @property
     def fingerprint(self) -> str:
         """A digest of these very windows in this order. A whole split has the split's own."""
-        rows = self.selection.rows
-        if rows is None or np.array_equal(rows, np.arange(len(self._split.plan))):
-            return self._split.fingerprint
-        return selection_fingerprint(self._split.fingerprint, rows)
+        return self.selection.fingerprint
 
     @property
     def sample_rate(self) -> int:
@@ -92,9 +90,12 @@ class Windows:
         return self._length
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
+        return Restarting(self._examples_from)
+
+    def _examples_from(self, index: int) -> Iterator[dict[str, Any]]:
         example_bytes = longest_read(self._split.schema, self._split.config)
         at_once = max(1, _ITERATED_BYTES // example_bytes) if example_bytes else 1
-        for first in range(0, len(self), at_once):
+        for first in range(index, len(self), at_once):
             yield from self.__getitems__(range(first, min(first + at_once, len(self))))
 
     def __getitem__(self, key: Any) -> dict[str, Any]:
@@ -263,8 +264,8 @@ class Windows:
         *,
         seed: int,
         epochs: int | None,
-        host: int = 0,
-        hosts: int = 1,
+        host: int | None = None,
+        hosts: int | None = None,
         start_step: int = 0,
         shuffle: str | None = None,
         balance: str | None = None,
@@ -278,6 +279,7 @@ class Windows:
             batch_size: Over all hosts. Each gets `batch_size / hosts` rows of every step.
             seed: The same on every host.
             epochs: None is endless.
+            host, hosts: By default 0 of 1, or what `torch.distributed` says to a loader.
             start_step: The first step to give, counted over all epochs.
             shuffle: "uniform", the default on a disk, or "blocks", the default at a URL, which
                 reads prepared windows in long runs. Either is the same wherever the data lies.
@@ -299,39 +301,46 @@ class Windows:
         augment = Augment() if augment is None else augment
         if not isinstance(augment, Augment):
             raise UsageError(f"augment must be an nw.Augment(...), not {augment!r}.")
-        run_order: order.Order = order.Uniform(len(self), steps * batch_size, seed)
-        ranking = None
+        schedule = self._schedule(batch_size, seed, shuffle, balance)
+        return Batches(
+            self.selection,
+            self._chosen(features),
+            schedule,
+            Share(host, hosts),
+            start_step,
+            end_step=None if epochs is None else steps * whole_number("epochs", epochs, 1),
+            normalize=normalize,
+            augment=dataclasses.replace(augment, seed=seed) if augment.seed is None else augment,
+        )
+
+    def _schedule(
+        self, batch_size: int, seed: int, shuffle: str | None, balance: str | None
+    ) -> Schedule:
+        steps, rows = len(self) // batch_size, self.selection.rows
+        shuffle = shuffle or ("blocks" if self._split.is_remote else "uniform")
+        run_order: order.Order
+        ranking: Array | None
         if balance is not None:
             ranking, sizes = self._by_class(balance)
-            run_order = order.Balanced(sizes, seed)
-        elif shuffle == "blocks" or (shuffle is None and self._split.is_remote):
+            run_order, shuffle = order.Balanced(sizes, seed), None
+            balance = self._examples.find_label(balance, per_recording=True).name
+        elif shuffle == "blocks":
             self._split.require_window()
             tracks = self._examples.tracks.values()
             size = sum(self._examples.items(track.name) * track.item_bytes for track in tracks)
             run_order = order.Blocks(len(self), batch_size, size, seed)
-            rows = self.selection.rows
             ranking = None if rows is None else np.argsort(rows, kind="stable")
-        return Batches(
-            self.selection,
-            self._chosen(features),
-            run_order,
-            ranking,
-            batch_size,
-            steps_per_epoch=steps,
-            end_step=None if epochs is None else steps * whole_number("epochs", epochs, 1),
-            host=host,
-            hosts=hosts,
-            start_step=start_step,
-            normalize=normalize,
-            augment=dataclasses.replace(augment, seed=seed) if augment.seed is None else augment,
-        )
+        else:
+            run_order, ranking = order.Uniform(len(self), steps * batch_size, seed), None
+        arguments = {"seed": seed, "shuffle": shuffle, "balance": balance}
+        return Schedule(run_order, ranking, batch_size, steps, arguments)
 
     def eval_batches(
         self,
         batch_size: int,
         *,
-        host: int = 0,
-        hosts: int = 1,
+        host: int | None = None,
+        hosts: int | None = None,
         normalize: str | None = None,
         features: Features = None,
     ) -> Batches:
@@ -344,16 +353,13 @@ class Windows:
         key <<= 32
         key |= self._split.plan.start[self.selection.plan_rows()]
         steps = -(-len(self) // batch_size)
+        ranking = np.argsort(key).astype(np.int32)
+        schedule = Schedule(order.InOrder(len(self)), ranking, batch_size, steps, {}, len(self))
         return Batches(
             self.selection,
             self._chosen(features),
-            order.InOrder(len(self)),
-            np.argsort(key).astype(np.int32),
-            batch_size,
-            steps_per_epoch=steps,
+            schedule,
+            Share(host, hosts),
             end_step=steps,
-            host=host,
-            hosts=hosts,
             normalize=normalize,
-            unmasked=len(self),
         )

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, Protocol
 
-from nsynth_windowed.errors import UsageError
+from nsynth_windowed.errors import DataError, UsageError
 from nsynth_windowed.threads import stop_if_cancelled
 
 Block = bytes | memoryview
@@ -37,7 +37,7 @@ class Directory(Protocol):
         """All of a file of any size, in order. Each block is valid until the next."""
 
     def read_into(self, name: str, start: int, buffer: memoryview) -> None:
-        """Fill the buffer with the file's bytes from `start` on."""
+        """Fill the buffer with the file's bytes from `start` on. DataError if it has too few."""
 
     def find(self, depth: int) -> list[str] | None:
         """The paths of the files that lie this many folders down, or None if it cannot list."""
@@ -75,7 +75,8 @@ class Disk:
     def read_into(self, name: str, start: int, buffer: memoryview) -> None:
         with self.file(name).open("rb") as file:
             file.seek(start)
-            file.readinto(buffer)
+            if file.readinto(buffer) != len(buffer):
+                raise cut_error(self.file(name))
 
     def find(self, depth: int) -> list[str]:
         # An unreadable folder is somebody else's, and must not stop work on the others.
@@ -97,6 +98,14 @@ class Disk:
     def delete(self, names: Iterable[str]) -> None:
         for name in names:
             self.file(name).unlink(missing_ok=True)
+
+
+def cut_error(file: object) -> DataError:
+    """The error for a file that has become shorter since it was opened."""
+    return DataError(
+        f"{file} is cut, or was replaced while it was being read. Open it again; if this stays, "
+        "`nsynth-windowed verify` lists the bad files."
+    )
 
 
 def _text_of(file_name: str) -> str:

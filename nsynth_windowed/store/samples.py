@@ -72,7 +72,7 @@ class Located:
         return begin, left
 
     def rows(self, track: Track, items: int) -> "Rows":
-        """The first `items` of each example, ready to be copied out."""
+        """The first `items` of each example, ready to be copied into records."""
         begin, left = self.extent(track)
         size = items * track.item_bytes
         if self.file_map:
@@ -84,11 +84,6 @@ class Located:
         return Rows(
             every_stretch, begin, dict(zip(short.tolist(), left[short].tolist(), strict=True))
         )
-
-    def read(self, track: Track, items: int) -> Array:
-        """A new array with `items` of each example. Past a recording's end they are zero."""
-        values = self.rows(track, items).copy(0, len(self.position)).view(track.dtype)
-        return values.reshape(len(values), *track.example_shape(items))
 
     def view(self, track: Track, items: int | None = None) -> Array:
         """A single example's items, or all that it has, without a copy and without padding."""

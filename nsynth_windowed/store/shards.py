@@ -1,5 +1,6 @@
 """The prepared records of one split: mapped from a disk, or fetched in runs from anywhere."""
 
+import itertools
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -25,6 +26,7 @@ from nsynth_windowed.threads import thread_map
 REQUESTS_AT_ONCE = 32
 # Reading over a gap of this size is quicker than asking twice.
 _WORTH_SKIPPING_BYTES = 1 << 16
+_MOST_WASTE_PER_BYTE = 2
 _MOST_REQUEST_BYTES = 1 << 22
 _BEFORE_ID_BYTES = 64
 
@@ -88,45 +90,45 @@ class Shards:
         """Read these records into memory, with one request for each run of neighbours."""
         keep_freed_memory()
         rows = np.unique(rows)
-        if not len(rows):
-            room = longest_read(self.folder.schema, self.folder.config)
-            return Fetched(np.empty(room, np.uint8), rows, rows, rows)
         begin, end = self.extents(rows)
-        shard = self.shard[rows]
-        is_first = np.ones(len(rows), bool)
-        is_first[1:] = (shard[1:] != shard[:-1]) | (begin[1:] - end[:-1] > _WORTH_SKIPPING_BYTES)
-        run_begin = begin[is_first][np.cumsum(is_first) - 1]
-        is_first[1:] |= np.diff((begin - run_begin) // _MOST_REQUEST_BYTES) != 0
-        firsts = np.flatnonzero(is_first)
-        lasts = np.append(firsts[1:], len(rows)) - 1
-        sizes = end[lasts] - begin[firsts]
-        shift = (np.cumsum(sizes) - sizes - begin[firsts])[np.cumsum(is_first) - 1]
-        data = np.empty(sizes.sum(), np.uint8)
-        fetched = Fetched(data, rows, begin + shift + HEADER_BYTES, end + shift - FOOTER_BYTES)
+        ends = np.cumsum(end - begin)
+        data = np.empty(np.sum(end - begin), np.uint8)
+        fetched = Fetched(data, rows, ends - (end - begin) + HEADER_BYTES, ends - FOOTER_BYTES)
 
-        def fetch_run(run: tuple[int, int]) -> None:
-            first, last = run
-            name = self.entry.shards[shard[first]].name
-            buffer = data.data[begin[first] + shift[first] : end[last] + shift[last]]
-            try:
-                self.folder.directory.read_into(name, int(begin[first]), buffer)
-            except FileNotFoundError:
-                raise self.folder.complaint({name: "missing"}) from None
-            self._check(fetched, slice(first, last + 1), name)
+        def fetch_run(run: slice) -> None:
+            name = self.entry.shards[self.shard[rows[run.start]]].name
+            target = data[fetched.begin[run.start] - HEADER_BYTES : ends[run.stop - 1]]
+            self._read_run(name, begin[run], end[run], target)
+            self._check(fetched, run, name)
 
-        runs = list(zip(firsts.tolist(), lasts.tolist(), strict=True))
-        if len(runs) == 1:
+        runs, is_remote = _runs(self.shard[rows], begin, end), self.folder.directory.is_remote
+        if len(runs) == 1 and not is_remote:
             fetch_run(runs[0])
         else:
-            list(thread_map(fetch_run, runs, REQUESTS_AT_ONCE))
+            list(thread_map(fetch_run, runs, REQUESTS_AT_ONCE, may_stall=is_remote))
+        data.flags.writeable = False
         return fetched
+
+    def _read_run(self, name: str, begin: Array, end: Array, target: Array) -> None:
+        """Read some records of a shard at once, and keep nothing of what lies between them."""
+        first, size = int(begin[0]), int(end[-1] - begin[0])
+        run = target if size == len(target) else np.empty(size, np.uint8)
+        try:
+            self.folder.directory.read_into(name, first, run.data)
+        except FileNotFoundError:
+            raise self.folder.complaint({name: "missing"}) from None
+        if run is not target:
+            records = map(slice, (begin - first).tolist(), (end - first).tolist())
+            np.concatenate([run[record] for record in records], out=target)
 
     def _check(self, fetched: Fetched, run: slice, name: str) -> None:
         """Refuse records that are damaged, or that are not the ones that the index means."""
         data, begin, end = fetched.data, fetched.begin[run], fetched.end[run]
+        stamps = data[begin[:, None] + np.arange(STAMP_OFFSET, STAMP_OFFSET + STAMP_BYTES)]
+        # The shards of a split have one stamp, and are told apart by an id.
         first_id = self.table["id"][self.plan.recording[fetched.rows[run.start]]].as_py().encode()
         head = data[begin[0] : begin[0] + _BEFORE_ID_BYTES + len(first_id)].tobytes()
-        if not head.startswith(self.stamp, STAMP_OFFSET) or first_id not in head:
+        if stamps.tobytes() != self.stamp * len(begin) or first_id not in head:
             raise DataError(
                 f"{self.folder}/{name} is changed, or was replaced while it was being read. "
                 "Open it again; if this stays, `nsynth-windowed verify` lists the bad files."
@@ -137,3 +139,21 @@ class Shards:
             stored = data[end[:, None] + np.arange(FOOTER_BYTES)].view("<u4").ravel()
             if not np.array_equal(found, stored):
                 raise self.folder.complaint({name: "damaged: a record fails its CRC"})
+
+
+def _runs(shard: Array, begin: Array, end: Array) -> list[slice]:
+    """Records in stored order, cut into the runs that are each read with one request.
+
+    A run goes on over a gap where that is quicker than asking twice, the smallest gaps first, for
+    as long as the bytes read in vain stay within their limit.
+    """
+    gap = begin[1:] - end[:-1]
+    small = np.flatnonzero((shard[1:] == shard[:-1]) & (gap <= _WORTH_SKIPPING_BYTES))
+    small = small[np.argsort(gap[small], kind="stable")]
+    bridged = small[np.cumsum(gap[small]) <= _MOST_WASTE_PER_BYTE * np.sum(end - begin)]
+    is_first = np.ones(len(begin), bool)
+    is_first[bridged + 1] = False
+    run_begin = begin[is_first][np.cumsum(is_first) - 1]
+    is_first[1:] |= np.diff((begin - run_begin) // _MOST_REQUEST_BYTES) != 0
+    bounds = [*np.flatnonzero(is_first).tolist(), len(begin)]
+    return list(itertools.starmap(slice, itertools.pairwise(bounds)))

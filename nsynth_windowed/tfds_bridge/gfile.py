@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from nsynth_windowed.errors import StoreError, UsageError
 from nsynth_windowed.store.bucket import SCHEMES
-from nsynth_windowed.store.directory import Block, PathLike, is_url
+from nsynth_windowed.store.directory import Block, PathLike, cut_error, is_url
 
 _READ_BYTES = 1 << 24
 
@@ -60,7 +60,9 @@ class GfileDirectory:
         with self._gfile() as gfile, gfile.GFile(f"{self.url}/{name}", "rb") as file:
             file.seek(start)
             data = file.read(len(buffer))
-        buffer[: len(data)] = data
+        if len(data) != len(buffer):
+            raise cut_error(f"{self.url}/{name}")
+        buffer[:] = data
 
     def find(self, depth: int) -> list[str]:
         try:

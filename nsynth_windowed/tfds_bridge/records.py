@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_datasets as tfds
 
+from nsynth_windowed.read.tf_calls import call_python
 from nsynth_windowed.schema import Array
 from nsynth_windowed.store.bucket import Bucket
 from nsynth_windowed.store.records import STAMP_BYTES, STAMP_OFFSET
@@ -80,8 +81,11 @@ class Records:
     def options(self) -> Any:
         """The options of tf.data that these records are best read with."""
         options = tf.data.Options()
-        # There is nothing to tune, and the end of an epoch can wait for the tuner's next turn.
-        options.autotune.enabled = False
+        context = self._config.input_context
+        if context and context.num_input_pipelines > 1:
+            # These are already the host's own; sharding them again would drop most.
+            off = tf.data.experimental.AutoShardPolicy.OFF
+            options.experimental_distribute.auto_shard_policy = off
         if self._is_streamed:
             # Each request holds a thread while it waits, and by default there is one per core.
             options.threading.private_threadpool_size = _REQUESTS_AT_ONCE + cores()
@@ -147,7 +151,8 @@ class Records:
         if shuffled:
             reshuffles = config.shuffle_reshuffle_each_iteration
             dataset = dataset.shuffle(len(rows), config.shuffle_seed, reshuffles)
-        return dataset.repeat() if config.repeat_filenames else dataset
+        dataset = dataset.repeat() if config.repeat_filenames else dataset
+        return dataset.flat_map(_as_if_read_from_files) if self._is_streamed else dataset
 
     def _runs(self, most: int | None) -> Array:
         """A row for each run: its file, its first row, its length, and its first byte."""
@@ -178,15 +183,13 @@ class Records:
     def _fetch(self, run: Any) -> Any:
         """A run as a tensor, from a store that TensorFlow cannot read."""
 
-        def fetch(run: Array) -> Array:
+        def fetch(first: Array, run: Array) -> Array:
             shards = self._slices[self._files[run[0]].piece].shards
-            fetched = shards.fetch(np.arange(run[1], run[1] + run[2]))
+            fetched = shards.fetch(first + np.arange(run[2]))
             bounds = zip(fetched.begin.tolist(), fetched.end.tolist(), strict=True)
             return np.array([fetched.data[begin:end].tobytes() for begin, end in bounds], object)
 
-        records = tf.ensure_shape(
-            tf.numpy_function(fetch, [run], tf.string, stateful=False), [None]
-        )
+        records = tf.ensure_shape(call_python(fetch, [run[1], run], tf.string), [None])
         return (records, self._ids(run)) if self._config.add_tfds_id else records
 
     def _ids(self, run: Any) -> Any:
@@ -194,6 +197,16 @@ class Records:
         numbers = tf.range(run[2]) + run[1] - first_rows[run[0]]
         name = tf.gather([file.name for file in self._files], run[0])
         return tf.strings.join([name, tf.strings.as_string(numbers)], "__")
+
+
+def _as_if_read_from_files(element: Any) -> Any:
+    """A dataset of one element, in which auto-sharding sees a reader of files.
+
+    It deals a reader's input out to the workers before any shuffle. Without a reader, each worker
+    would fetch everything, shuffle it in a way of its own, and keep every n-th batch.
+    """
+    no_records = tf.data.TFRecordDataset(tf.as_string(element[:0])).map(lambda _: element)
+    return no_records.concatenate(tf.data.Dataset.from_tensors(element))
 
 
 def _files(number: int, one: Slice) -> list[_File]:

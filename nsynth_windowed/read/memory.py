@@ -1,0 +1,45 @@
+"""Memory for served samples: aligned for TensorFlow, and used again once nobody refers to it."""
+
+import ctypes
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable
+
+import numpy as np
+
+from nsynth_windowed.schema import Array
+
+Allocate = Callable[[int], Array]
+
+_ALIGNMENT = 64
+
+
+def aligned_bytes(size: int) -> Array:
+    """A new array of bytes that TensorFlow takes without a copy."""
+    room = np.empty(size + _ALIGNMENT, np.uint8)
+    skipped = -ctypes.addressof(ctypes.c_char.from_buffer(room.data)) % _ALIGNMENT
+    return room[skipped : skipped + size]
+
+
+class Recycler:
+    """Gives arrays of up to `size` bytes, in the memory of earlier ones that have been let go.
+
+    The system's allocator gives large blocks back, and fresh pages cost as much as filling them.
+
+    Args:
+        blocks: How many of the latest arrays it keeps track of.
+    """
+
+    def __init__(self, size: int, blocks: int) -> None:
+        self._size, self._lock = size, threading.Lock()
+        self._lent: deque[tuple[Array, weakref.ref[Array]]] = deque(maxlen=blocks)
+
+    def __call__(self, size: int) -> Array:
+        with self._lock:
+            is_free = self._lent and self._lent[0][1]() is None
+            block = self._lent.popleft()[0] if is_free else aligned_bytes(self._size)
+            # Every view of an array that is made from a buffer refers to that very array.
+            array = np.frombuffer(block.data, np.uint8, size)
+            self._lent.append((block, weakref.ref(array)))
+        return array
