@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import nsynth_windowed as nw
-from nsynth_windowed.read.memory import Recycler
+from nsynth_windowed.read.memory import Recycler, joined
 
 from support import DEMO, ROOT, as_user, join, run
 
@@ -108,6 +108,24 @@ def test_it_works_where_its_cache_cannot_be_written_or_is_damaged(demo, demo_dir
     for path in cached:
         path.write_bytes(path.read_bytes()[:40])
     read()
+
+
+def test_forked_workers_of_pytorch_find_it_compiled(demo_dir):
+    pytest.importorskip("torch", reason="PyTorch is optional: make frameworks")
+    script = f"""
+import sys, torch, nsynth_windowed as nw
+windows = nw.windows({DEMO!r})
+compiled = sys.modules["nsynth_windowed.read.kernel"].convert._function.signatures
+windows[0], windows.batches(8, seed=0, epochs=1, normalize="rms")[0]
+print(len(compiled), compiled == nw.read.kernel.convert._function.signatures)"""
+    assert run("python", "-c", script, env={"TFDS_DATA_DIR": demo_dir}).stdout == "1 True\n"
+
+
+def test_joining_copies_all_but_neighbours():
+    whole = np.arange(40_000.0).reshape(4, -1)
+    assert np.shares_memory(joined([whole[1:2], whole[2:3]]), whole)
+    for rows in ([1, 2], [0, 2], [1, 0]):
+        assert np.array_equal(joined([whole[row : row + 1] for row in rows]), whole[rows])
 
 
 def test_info_verify_and_labels_need_no_numba(demo_dir):

@@ -66,22 +66,23 @@ class Examples:
 
     def choose(self, index: Any, row: Any) -> Chosen:
         plan = self.split.plan
-        return Chosen(
-            index, row, plan.recording[row].astype(np.intp), plan.start[row].astype(np.int64)
-        )
+        return Chosen(index, row, np.intp(plan.recording[row]), np.int64(plan.start[row]))
 
     def scalars(self, features: Iterable[str], chosen: Chosen) -> dict[str, Any]:
         """Those of the features that are no tracks."""
-        split, values = self.split, {}
+        split, recording, values = self.split, chosen.recording, {}
         for name in features:
             if name in self.per_window:
                 values[name] = self._of_window(name, chosen)
             elif name in self.labels:
-                values[name] = split.label_values(self.labels[name]).take(chosen.recording, 0)
+                column = split.label_values(self.labels[name])
+                # Indexing is quicker, but would give one example's flags as a view.
+                is_flags = column.ndim > 1
+                values[name] = column.take(recording, 0) if is_flags else column[recording]
             elif name == INDEX:
                 values[name] = np.int64(chosen.index)
             elif name == RECORDING_ROW:
-                values[name] = chosen.recording
+                values[name] = recording
         return values
 
     def _of_window(self, name: str, chosen: Chosen) -> Any:

@@ -66,3 +66,12 @@ class Server:
 def load_kernel() -> Any:
     """The module `kernel`, whose import only those who read samples wait for."""
     return importlib.import_module("nsynth_windowed.read.kernel")
+
+
+@functools.cache
+def compile_kernel(stored_dtype: str) -> None:
+    """Do now what serving the first example of such audio would wait for."""
+    stored, no_rows = np.frombuffer(b"", stored_dtype), np.empty(0, np.int64)
+    served = np.empty((0, 1), np.float32)
+    load_kernel().convert(stored, no_rows, no_rows, served, *_NO_CHANGES)
+    load_kernel().copy(stored.view(np.uint8), no_rows, no_rows, served.view(np.uint8))

@@ -12,13 +12,13 @@ import tensorflow as tf
 from nsynth_windowed.errors import UsageError
 from nsynth_windowed.read.examples import INDEX, RECORDING_ROW, find_name
 from nsynth_windowed.read.hosts import Share, require_divisible
-from nsynth_windowed.read.memory import aligned_bytes
+from nsynth_windowed.read.memory import aligned_bytes, joined
 from nsynth_windowed.read.run import Run
 from nsynth_windowed.read.steps import StepReader
 from nsynth_windowed.read.tf_calls import call_python
 from nsynth_windowed.schema import Array, nest
 
-# Small batches are handed over together, up to this size. That saves calls, and costs two copies.
+# Small batches are handed over together, up to this size. That saves calls, and costs a copy.
 _HANDED_OVER_BYTES = 1 << 22
 _MOST_HANDED_OVER_STEPS = 64
 
@@ -107,9 +107,11 @@ class _Handover:
         batches = self._read_ahead.pop((int(ticket[0]), first), None)
         batches = batches or self._reader.iterate(range(first, self._steps.stop))
         columns = zip(*itertools.islice(batches, self._at_once), strict=True)
-        joined = [parts[0] if len(parts) == 1 else np.concatenate(parts) for parts in columns]
         shapes = ([*self._stack, *shape] for shape, _ in self._specs.values())
-        return [self._ticket_for(batches, first + self._at_once), *map(np.reshape, joined, shapes)]
+        return [
+            self._ticket_for(batches, first + self._at_once),
+            *map(np.reshape, map(joined, columns), shapes),
+        ]
 
     def _ticket_for(self, batches: Iterator[list[Array]], next_step: int) -> Array:
         # TensorFlow keeps an aligned array itself, where it would copy another.

@@ -3,6 +3,7 @@
 import dataclasses
 import html
 import operator
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -20,6 +21,7 @@ from nsynth_windowed.read.hosts import Share
 from nsynth_windowed.read.iterator import Restarting
 from nsynth_windowed.read.run import Schedule
 from nsynth_windowed.read.selection import Selection
+from nsynth_windowed.read.serving import compile_kernel
 from nsynth_windowed.read.views import label_table, notebook_rows
 from nsynth_windowed.schema import UNLABELLED, Array, Label, nest
 from nsynth_windowed.store.samples import longest_read
@@ -42,6 +44,9 @@ class Windows:
         self._split, self._length = selection.examples.split, len(selection)
         self._features = self._examples.all_features
         self._features = self._chosen(features)
+        if "torch" in sys.modules and "audio" in self._features:
+            # Or each worker that a DataLoader forks would take a second for it, in every epoch.
+            compile_kernel(self._examples.tracks["audio"].dtype)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Windows, (self.selection, self._features)

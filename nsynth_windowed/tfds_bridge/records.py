@@ -14,6 +14,7 @@ import tensorflow_datasets as tfds
 from nsynth_windowed.read.tf_calls import call_python
 from nsynth_windowed.schema import Array
 from nsynth_windowed.store.bucket import Bucket
+from nsynth_windowed.store.mapping import keep_freed_memory
 from nsynth_windowed.store.records import STAMP_BYTES, STAMP_OFFSET
 from nsynth_windowed.tfds_bridge import internals
 from nsynth_windowed.tfds_bridge.slices import Slice
@@ -21,7 +22,7 @@ from nsynth_windowed.threads import cores
 
 _RUN_BYTES = 1 << 21
 _MOST_RUN_RECORDS = 128
-_LOCAL_BUFFER_BYTES = 1 << 17
+_LOCAL_BUFFER_BYTES = 1 << 16
 _REMOTE_BUFFER_BYTES = 8 << 20
 _REQUESTS_AT_ONCE = 24
 # This decides the order, so it is the same on every machine.
@@ -54,6 +55,7 @@ class Records:
     """The records of some slices. With `add_tfds_id`, each element is (record, id)."""
 
     def __init__(self, slices: Sequence[Slice], read_config: Any) -> None:
+        keep_freed_memory()
         self._slices, self._config = slices, read_config
         self._folder = folder = slices[0].shards.folder
         self._is_streamed = isinstance(folder.directory, Bucket)
