@@ -60,6 +60,30 @@ def load_directory(folder: str, size: int = 256, stock: bool = False) -> float:
     return best_rate(lambda: dataset, builder.info.splits["test"].num_examples)
 
 
+def costly_map(data: str, door: str) -> float:
+    """A user's plain `map`, which names no parallelism, of a spectrogram for each batch."""
+    import tensorflow as tf
+    import tensorflow_datasets as tfds
+    from tensorflow_datasets.core.read_only_builder import ReadOnlyBuilder
+
+    def spectrogram(batch: dict[str, Any]) -> Any:
+        return tf.abs(tf.signal.stft(tf.cast(batch["audio"], tf.float32), 512, 128))
+
+    if door == "to_tf":
+        dataset = nw.windows(PLAIN, data_dir=data).batches(256, seed=0, epochs=1).to_tf()
+    else:
+        open_folder = ReadOnlyBuilder if door == "stock" else tfds.builder_from_directory
+        builder = open_folder(f"{data}/nsynth_windowed/{PLAIN}/1.0.0")
+        dataset = builder.as_dataset("test", shuffle_files=True, batch_size=256)
+    mapped = dataset.take(_SOME // 256).map(spectrogram)
+    return best_rate(lambda: mapped, _SOME)
+
+
+def first_batch(data: str) -> float:
+    """The seconds from opening to the first batch of a process, which loads the kernel."""
+    return seconds(lambda: nw.windows(PLAIN, data_dir=data).batches(256, seed=0, epochs=1)[0])
+
+
 def batches(data: str, config: str, size: int = 256, to: str = "", augment: Any = None) -> float:
     windows = nw.windows(config, data_dir=data)
     run = windows.batches(size, seed=0, epochs=1, augment=nw.Augment(**augment or {}))
@@ -187,6 +211,7 @@ def speed(work: Path, notes: int, rounds: int) -> None:
     tuned, folder = work / f"tuned{notes}", data / name / "1.0.0"
     isolated(copy_as_own, data)
     stock, by_hand, hf = "stock `tfds.load`", "hand-tuned tf.data", "Hugging Face"
+    stock_map = "stock reader, same files and `map`"
     stock32, by_hand32 = f"{stock}, 32", f"{by_hand}, 32"
     cases = {
         stock: (None, baselines.stock_read, tuned),
@@ -194,12 +219,15 @@ def speed(work: Path, notes: int, rounds: int) -> None:
         hf: (None, baselines.hugging_face_read, work / f"hf{notes}"),
         stock32: (None, baselines.stock_read, tuned, 32),
         by_hand32: (None, baselines.hand_tuned_read, tuned, 32),
+        stock_map: (None, costly_map, data, "stock"),
         "`tfds.load(batch_size=256)`": (stock, load, data, name),
         "with a pinned version and a seed": (stock, load, data, f"{name}:1.0.0", 256, False, 0),
         "with a dataset of your own": (stock, load, data, "own"),
         "`builder_from_directory`": (stock, load_directory, folder),
         "`tfds.load(...).batch(256)`": (stock, load, data, name, 256, True),
         "`tfds.load(batch_size=32)`": (stock32, load, data, name, 32),
+        "`tfds.load` and a costly `map`": (stock_map, costly_map, data, "tfds.load"),
+        "`to_tf` and a costly `map`": (stock_map, costly_map, data, "to_tf"),
         "`to_tf`": (by_hand, batches, data, PLAIN, 256, "to_tf"),
         "`to_tf`, batches of 32": (by_hand32, batches, data, PLAIN, 32, "to_tf"),
         "`batches`": (hf, batches, data, PLAIN),
@@ -211,6 +239,8 @@ def speed(work: Path, notes: int, rounds: int) -> None:
     for title, (against, *_) in cases.items():
         if against:
             row(title, best[title], "/s", (against, best[against]))
+
+    row("the first batch of a process", isolated(first_batch, data), " s")
 
     for config in ("w1024_h1024_test", "w64000_h64000_test"):
         isolated(prepare, corpus.manual_folder(work, notes), data, [config])
