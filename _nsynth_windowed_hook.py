@@ -42,7 +42,12 @@ def _ask_seam(function: str, /, *arguments: "Any", **settings: "Any") -> "Any":
     try:
         from nsynth_windowed.tfds_bridge import seam
     except Exception:
-        # A dependency is broken. Our own datasets say so when TFDS imports their code.
+        # A dependency is broken. That must stop our own datasets, and nobody else's.
+        import glob
+
+        folder = settings.get("builder_dir")
+        if folder and glob.glob("*.windows.arrow", root_dir=os.path.expanduser(folder)):
+            raise
         return None
     return getattr(seam, function)(*arguments, **settings)
 

@@ -53,7 +53,7 @@ def thread_map(
     def run(item: Item, outcome: SimpleQueue[Any]) -> None:
         try:
             stop_if_cancelled()
-            outcome.put((function(item) if may_stall else call_before_exit(function, item), None))
+            outcome.put((function(item) if may_stall else _call_before_exit(function, item), None))
         except BaseException as error:
             outcome.put((None, error))
 
@@ -121,23 +121,24 @@ def stop_if_cancelled() -> None:
         raise CancelledError
 
 
-def call_before_exit(function: Callable[..., Result], *arguments: Any) -> Result:
+def _call_before_exit(function: Callable[[Item], Result], item: Item) -> Result:
     """Call a function from a thread that Python does not join, and make Python's exit await it.
 
-    An exiting Python kills such a thread when it next asks for the GIL. Inside TensorFlow or
-    PyTorch, that hangs or aborts the process.
+    An exiting Python kills such a thread when it next asks for the GIL. Inside PyTorch, that
+    aborts the process.
     """
     call = object()
     _awaited_calls.add(call)
     try:
         stop_if_cancelled()
-        return function(*arguments)
+        return function(item)
     finally:
         _awaited_calls.discard(call)
 
 
 @atexit.register
-def _await_calls() -> None:
+def stop_for_exit() -> None:
+    """Cancel the work of all threads, and wait for that which cannot be abandoned."""
     _exiting.set()
     while _awaited_calls:
         time.sleep(0.001)

@@ -27,7 +27,8 @@ class _Handler(SimpleHTTPRequestHandler):
         if not path.is_file():
             return self.send_error(404)
         fault = web.faults.pop(0) if web.faults and "tfrecord" in path.name else ""
-        if fault == "hang":
+        time.sleep(web.delay if "tfrecord" in path.name else 0)
+        if path.suffix in web.hanging:
             return time.sleep(60)
         if fault.isdigit():
             return self.send_error(int(fault))
@@ -49,10 +50,14 @@ class _Handler(SimpleHTTPRequestHandler):
 
 
 class Web:
-    """Serves a folder. `faults` says what the next requests for shards get."""
+    """Serves a folder. `faults` says what the next requests for shards get.
+
+    Those wait for `delay` seconds, and files whose suffix is in `hanging` get no answer.
+    """
 
     def __init__(self, folder, ranges=True):
         self.faults, self.sent, self.token = [], [], None
+        self.delay, self.hanging = 0, ()
         handler = _Handler if ranges else SimpleHTTPRequestHandler
         self._server = _Server(("127.0.0.1", 0), functools.partial(handler, directory=folder))
         self._server.web = self

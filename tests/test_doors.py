@@ -2,7 +2,6 @@
 
 import collections
 import pickle
-import shlex
 import shutil
 
 import numpy as np
@@ -17,7 +16,6 @@ import nsynth_windowed as nw
 from support import (
     DEMO,
     assert_same,
-    cli,
     clips,
     fingerprint,
     join,
@@ -215,7 +213,7 @@ def test_the_tf_data_service_shards_dynamically(data):
 )
 @pytest.mark.parametrize("door", [tfds.load, tfds.data_source])
 def test_a_percent_slice_that_would_leak_is_refused(data, door, split):
-    with pytest.raises(nw.UsageError, match=r"leak.*nsynth-windowed build.*--splits 80,20"):
+    with pytest.raises(nw.UsageError, match=r"leak.*nw.build.*splits='80,20'"):
         door(DEMO, split=split, data_dir=data)
 
 
@@ -233,7 +231,7 @@ def test_a_percent_slice_that_would_leak_is_refused(data, door, split):
 )
 @pytest.mark.parametrize("door", [tfds.load, tfds.data_source])
 def test_other_slices_that_would_leak_are_refused_alike(data, door, split):
-    with pytest.raises(nw.UsageError, match=r"leak.*nsynth-windowed build.*--splits \d+,\d+$"):
+    with pytest.raises(nw.UsageError, match=r"leak.*nw.build.*splits='\d+,\d+'"):
         door(DEMO, split=split, data_dir=data)
 
 
@@ -252,12 +250,16 @@ def test_slices_that_hide_no_leak_work(data, name, split, lengths):
     assert list(map(len, tfds.load(name, split=split, data_dir=data))) == lengths
 
 
-def test_the_advice_against_leaks_works_and_other_slices_stay(data):
+@pytest.mark.parametrize(
+    ("name", "split", "recordings"), [("own", "train", 12), (DEMO, "test", 42)]
+)
+def test_the_advice_against_leaks_works_and_other_slices_stay(data, name, split, recordings):
     with pytest.raises(nw.UsageError) as error:
-        tfds.load("own", split="train[70%:]", data_dir=data)
-    cli(*shlex.split(str(error.value).partition("nsynth-windowed ")[2]), "--data-dir", data)
+        tfds.load(name, split=f"{split}[70%:]", data_dir=data)
+    exec(str(error.value).partition("by recording: ")[2])
     train, valid = (set(load_all("my_notes", data, split)["id"]) for split in ("train", "valid"))
-    assert len(train) + len(valid) == len(train | valid) == 12
+    assert len(train) + len(valid) == len(train | valid) == recordings
+    nw.remove("my_notes", data_dir=data, yes=True)
     assert len(tfds.load("own", split="train[:10%]", data_dir=data)) == 120
     assert len(tfds.load("own/notes", split="train[75%:]", data_dir=data)) == 3
 

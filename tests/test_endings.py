@@ -52,16 +52,19 @@ for dataset in datasets:
     held.append(iter(dataset))
     next(held[-1])
 """
-STALLED = """
-import tensorflow_datasets as tfds
+WAITING = """
+import tensorflow as tf, tensorflow_datasets as tfds
+tf.compat.v1.disable_eager_execution()
 load = tfds.load(NAME, split="train", data_dir=URL, shuffle_files=True, batch_size=64)
-held = [iter(load), iter(endless(remote).to_tf())]
-list(map(next, held))
+session = tf.compat.v1.Session()
+for dataset in (endless(remote).to_tf(), load.repeat()):
+    session.run(tf.compat.v1.data.make_one_shot_iterator(dataset).get_next())
+"""
+OPENING = """
 ready()
 sys.stdin.readline()
 try:
-    for _ in endless(remote):
-        pass
+    nw.windows(NAME, "test", data_dir=URL)
 except KeyboardInterrupt:
     pass
 """
@@ -109,23 +112,30 @@ def assert_ends_quietly(process):
 
 
 @pytest.mark.parametrize("script", [PLAIN, TORCH, TENSORFLOW], ids=["plain", "torch", "tensorflow"])
-def test_a_script_with_live_iterators_ends(start, script):
+def test_a_script_with_live_iterators_ends(start, web, script):
+    web.delay = 0.3
     if script == TORCH:
         pytest.importorskip("torch", reason="PyTorch is optional: make frameworks")
     assert_ends_quietly(start(script + "ready()"))
 
 
+def test_a_script_ends_while_tensorflow_waits_for_a_slow_store(start, web):
+    web.delay = 0.5
+    assert_ends_quietly(start(WAITING + "ready()"))
+
+
 def test_ctrl_c_ends_a_script_whose_store_has_stalled(start, web):
-    process = start(STALLED)
-    web.faults = ["hang"] * 10_000
+    process = start(OPENING)
+    web.hanging = [".arrow"]
     process.stdin.write(b"\n")
-    while len(web.faults) == 10_000:
-        time.sleep(0.1)
-    time.sleep(0.5)
+    time.sleep(1)
     process.send_signal(signal.SIGINT)
     assert_ends_quietly(process)
 
 
+@pytest.mark.skipif(
+    (3, 12) <= sys.version_info < (3, 12, 3), reason="This Python starts no threads by then."
+)
 def test_a_thread_reads_on_after_the_main_one_has_ended(start):
     script = """
 def train():

@@ -82,16 +82,18 @@ info.write_to_directory(folder)
 for builder in (tfds.builder("theirs", data_dir="data"), tfds.builder_from_directory(folder)):
     print(type(builder).__name__)
 file_utils.publish_data(folder, tfds.core.Path("published"))
-try:
-    tfds.builder("nsynth_windowed", data_dir="data")
-except Exception as error:
-    print("it is broken" in str(error))
+for ours in ("nsynth_windowed", "tiny_audio/w16_h12_pad_pcm"):
+    try:
+        tfds.builder(ours, data_dir="data")
+    except Exception as error:
+        print("it is broken" in str(error))
 """
 
 
 @pytest.mark.parametrize("error", ["ImportError", "ValueError"])
 def test_a_broken_dependency_leaves_other_peoples_datasets_alone(tmp_path, error):
     (tmp_path / "blake3.py").write_text(f"raise {error}('it is broken')")
+    shutil.copytree(ROOT / "tests/formats/1", tmp_path / "data")
     output = run("python", "-c", OTHER_PEOPLES, cwd=tmp_path).stdout
-    assert output == "ReadOnlyBuilder\nReadOnlyBuilder\nTrue\n"
+    assert output == "ReadOnlyBuilder\nReadOnlyBuilder\nTrue\nTrue\n"
     assert (tmp_path / "published/dataset_info.json").exists()

@@ -73,7 +73,7 @@ def test_a_moved_window_has_the_level_that_a_plan_gives_it(windows):
 
 
 def test_memory_is_used_again_only_when_nothing_refers_to_it():
-    allocate = Recycler(64, blocks=4)
+    allocate = Recycler(64, buffers=4)
     first = allocate(64)
     address, view = first.ctypes.data, first.view(np.float32).reshape(4, 4)[1][2:]
     del first
@@ -108,6 +108,8 @@ def test_it_works_where_its_cache_cannot_be_written_or_is_damaged(demo, demo_dir
     for path in cached:
         path.write_bytes(path.read_bytes()[:40])
     read()
+    read()
+    assert all(path.stat().st_size > 40 for path in cached)
 
 
 def test_forked_workers_of_pytorch_find_it_compiled(demo_dir):

@@ -92,6 +92,20 @@ def test_limit_train_batches(fit, tmp_path):
         assert fit(None, tmp_path / f"step={step}.ckpt", limit_train_batches=3)[0] == limited[step:]
 
 
+def test_the_shorter_of_two_loaders_repeats_its_own_epoch(fit, demo, tmp_path):
+    def model():
+        model = Model(demo)
+        train, longer = model.training_step, demo.batches(119, seed=0, epochs=3, features="index")
+        model.train_dataloader = lambda: [batches(demo).to_torch(), longer.to_torch()]
+        model.training_step = lambda both: train(both[0])
+        return model
+
+    expected = [5 * epoch + step % 5 for epoch in range(3) for step in range(7)]
+    assert fit(model(), callbacks=[every_step(tmp_path)]) == (expected, 3)
+    for step in (5, 6, 13):
+        assert fit(model(), tmp_path / f"step={step}.ckpt")[0] == expected[step:]
+
+
 def test_a_peek_before_training(fit, demo):
     model, loader = Model(demo), batches(demo).to_torch()
     model.train_dataloader = lambda: loader

@@ -5,6 +5,8 @@ import os
 import shutil
 import threading
 import time
+import tracemalloc
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -84,6 +86,17 @@ def test_a_sparse_selection_costs_little_more_than_its_audio(web, local, cores):
     assert kept.data.nbytes < 1.1 * audio_bytes
 
 
+def test_batches_that_are_kept_hold_little_more_than_themselves(local):
+    batches = nw.windows(NAME, data_dir=local, features="audio").batches(500, seed=0, epochs=20)
+    batches[0]
+    tracemalloc.start()
+    kept = list(itertools.islice(batches, 0, None, 50))
+    time.sleep(0.2)
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert held < 3 * sum(batch["audio"].nbytes for batch in kept)
+
+
 def test_one_batch_fetches_only_its_own_records(web):
     nw.windows(NAME, data_dir=web.url).batches(16, seed=0, epochs=1)[3]
     assert web.shard_bytes() < 3.5 * 16 * 2000
@@ -120,6 +133,7 @@ def test_once_python_exits_tensorflow_no_longer_calls_it(local):
 DOORS = {
     "batches": lambda windows: windows.batches(100, seed=0, epochs=1),
     "to_torch": lambda windows: windows.batches(100, seed=0, epochs=1).to_torch(),
+    "to_tf": lambda windows: windows.batches(100, seed=0, epochs=1).to_tf(),
     "examples": lambda windows: windows,
 }
 
@@ -133,10 +147,12 @@ def test_after_an_error_an_iterator_tries_the_same_step_again(web, copy, door):
     shard, given, iterator = shards_of(copy)[2], [], iter(DOORS[door](windows))
     shard.rename(copy / "aside")
     for _ in range(2):
-        with pytest.raises(nw.DataError, match=shard.name):
+        with pytest.raises((nw.DataError, tf.errors.UnknownError), match=shard.name):
             given.extend(np.ravel(batch["index"]) for batch in iterator)
     (copy / "aside").rename(shard)
-    given.extend(np.ravel(batch["index"]) for batch in iterator)
+    for _ in range(20):
+        with suppress(tf.errors.UnknownError):  # TensorFlow has read some errors ahead.
+            given.extend(np.ravel(batch["index"]) for batch in iterator)
     assert np.array_equal(given, expected)
 
 

@@ -3,6 +3,8 @@
 import copy
 import io
 import itertools
+import json
+import pickle
 import threading
 
 import pytest
@@ -37,7 +39,8 @@ def saved(loader):
 
 
 def state_after(loader, count):
-    list(itertools.islice(itertools.chain.from_iterable(itertools.repeat(loader)), count))
+    under_way = itertools.chain.from_iterable(itertools.repeat(loader))
+    list(itertools.islice(under_way, count))
     return saved(loader)
 
 
@@ -61,6 +64,7 @@ def test_a_peek_changes_nothing(batches, steps):
     loader = batches.to_torch()
     for epoch in range(3):
         assert steps([next(iter(loader)), next(iter(loader))]) == [4 * epoch] * 2
+        assert loader.state_dict()["step"] == 4 * epoch
         assert steps(loader) == list(range(4 * epoch, 4 * epoch + 4))
 
 
@@ -78,6 +82,41 @@ def test_passes_that_are_cut_short_neither_repeat_nor_use_up_the_epochs(batches,
     loader = batches.to_torch()
     assert [steps(itertools.islice(loader, 2)) for _ in range(2)] == [[0, 1], [4, 5]]
     assert [len(list(loader)) for _ in range(3)] == [4, 4, 4]
+
+
+@pytest.mark.parametrize("sets_epochs", [False, True])
+def test_a_state_remembers_the_passes_that_were_cut_short(batches, steps, sets_epochs):
+    loader, resumed, seen = batches.to_torch(), batches.to_torch(), []
+    list(itertools.islice(loader, 2))
+    resumed.load_state_dict(state_after(loader, 6))
+    for epoch in range(resumed.epoch, 3):
+        if sets_epochs:
+            resumed.set_epoch(epoch)
+        seen += steps(resumed)
+    assert seen == list(range(10, 16))
+
+
+def test_a_state_is_strict_json(demo):
+    loader = demo.batches(200, seed=0, epochs=1, augment=nw.Augment(jitter=5)).to_torch()
+    loader.load_state_dict(json.loads(json.dumps(state_after(loader, 2), allow_nan=False)))
+    assert len(list(loader)) == 2
+
+
+def test_no_step_is_advised_that_would_mean_another_place(demo, batches):
+    loader = demo.batches(100, seed=0, epochs=3).to_torch()
+    for state in (state_after(batches.to_torch(), 5), {"step": 5, "batch_size": 200}):
+        with pytest.raises(nw.UsageError, match="batch_size was 200, and is 100") as error:
+            loader.load_state_dict(state)
+        assert "state_dict()" not in str(error.value)
+
+
+def test_batches_that_were_pickled_in_a_process_group_forget_it(batches, steps, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(torch.distributed, "is_initialized", lambda: True)
+        patch.setattr(torch.distributed, "get_rank", lambda: 1)
+        patch.setattr(torch.distributed, "get_world_size", lambda: 2)
+        pickled = pickle.dumps(batches)
+    assert steps(torch.utils.data.DataLoader(pickle.loads(pickled), None)) == list(range(12))
 
 
 def test_set_epoch(batches, steps):

@@ -3,6 +3,7 @@
 import operator
 import sys
 from collections.abc import Iterator
+from multiprocessing.context import get_spawning_popen
 from typing import Any
 
 from nsynth_windowed.read.hosts import Share, torch_group
@@ -18,10 +19,10 @@ class Batches(Run):
     """
 
     # A DataLoader's spawned worker is in no process group, so it is told of its parent's.
-    _pickled_in: Share | None = None
+    _parents_group: Share | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_pickled_in": torch_group()}
+        return vars(self) | {"_parents_group": torch_group() if get_spawning_popen() else None}
 
     def __repr__(self) -> str:
         steps = f"steps {self.start_step} to {'no end' if self.end_step is None else self.end_step}"
@@ -50,7 +51,7 @@ class Batches(Run):
 
     def _for_data_loader(self) -> tuple[Run, range]:
         """The rows and steps that this process gives, such that a DataLoader yields the run."""
-        run = self.replace(share=self.share.within(torch_group() or self._pickled_in))
+        run = self.replace(share=self.share.within(torch_group() or self._parents_group))
         worker = sys.modules["torch.utils.data"].get_worker_info()
         if worker is None:
             return run, self.steps

@@ -9,7 +9,7 @@ import numpy as np
 
 from nsynth_windowed.errors import UsageError, choices
 from nsynth_windowed.read.augment import Changes
-from nsynth_windowed.read.serving import Server, load_kernel
+from nsynth_windowed.read.tracks import TrackReader, load_kernel
 from nsynth_windowed.schema import Array, Label, Track, window_columns
 from nsynth_windowed.store.shards import Fetched
 from nsynth_windowed.store.split import Split
@@ -100,27 +100,29 @@ class Examples:
         """A flat dict of one example, of any length."""
         example = self.scalars(features, chosen)
         return example | {
-            name: serve()[0, ...] for name, serve in self.servers(features, chosen).items()
+            name: reader.all()[0, ...] for name, reader in self.readers(features, chosen).items()
         }
 
     def many(self, chosen: Chosen, features: Sequence[str]) -> dict[str, Any]:
         """A flat dict of stacked examples."""
         batch = self.scalars(features, chosen)
-        return batch | {name: serve() for name, serve in self.servers(features, chosen).items()}
+        return batch | {
+            name: reader.all() for name, reader in self.readers(features, chosen).items()
+        }
 
-    def servers(
+    def readers(
         self,
         features: Iterable[str],
         chosen: Chosen,
         fetched: Fetched | None = None,
         changes: Changes | None = None,
-    ) -> dict[str, Server]:
-        """What serves each of the features that are tracks. `changes` are made to the audio."""
+    ) -> dict[str, TrackReader]:
+        """A reader for each of the features that are tracks. `changes` are made to the audio."""
         tracks = [self.tracks[name] for name in features if name in self.tracks]
         if not tracks:
             return {}
         located = self.split.locate(chosen.row, chosen.recording, chosen.start, fetched)
-        servers = {}
+        readers = {}
         for track in tracks:
             if track.items(self.split.config) is None and not np.ndim(chosen.index):
                 items = int(located.extent(track)[1]) // track.item_bytes
@@ -128,10 +130,10 @@ class Examples:
                 items = self.items(track.name)
             if track.name == "audio" and (changes or self.served_dtype(track) != track.dtype):
                 unpadded = self._unpadded(chosen, items)
-                servers[track.name] = Server(located, track, items, unpadded, changes)
+                readers[track.name] = TrackReader(located, track, items, unpadded, changes)
             else:
-                servers[track.name] = Server(located, track, items)
-        return servers
+                readers[track.name] = TrackReader(located, track, items)
+        return readers
 
     def items(self, name: str) -> int:
         """How many items of a track every example has."""

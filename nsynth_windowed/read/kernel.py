@@ -17,6 +17,9 @@ import numpy as np
 
 from nsynth_windowed.schema import FULL_SCALE, Array
 
+# Matrices of bytes that hold the served rows in turn. Only the last one in use may be shorter.
+Buffers = tuple[Array, ...]
+
 _NORMAL_RMS = np.float32(0.1)
 _ONE = np.float32(1)
 
@@ -33,15 +36,17 @@ class _Compiled:
         try:
             return self._function(*arguments)
         except (OSError, EOFError, pickle.UnpicklingError):  # The cache is full or damaged.
+            with suppress(OSError):
+                self._function.recompile()  # This empties it, for the next process.
             self._function = self._uncached
             return self._function(*arguments)
 
 
 @_Compiled
-def copy(stored: Array, begin: Array, inside: Array, served: Array) -> None:
+def copy(stored: Array, begin: Array, inside: Array, served: Buffers) -> None:
     """Fill the rows of `served` with values as they are stored."""
-    for row in range(len(served)):
-        source, target = stored[begin[row] : begin[row] + inside[row]], served[row]
+    for row in range(len(begin)):
+        source, target = stored[begin[row] : begin[row] + inside[row]], _row_of(served, row)
         for i in range(len(source)):
             target[i] = source[i]
         target[len(source) :] = 0
@@ -52,7 +57,7 @@ def convert(
     stored: Array,
     begin: Array,
     inside: Array,
-    served: Array,
+    served: Buffers,
     by_peak: bool,
     by_rms: bool,
     gain: Array,
@@ -68,8 +73,9 @@ def convert(
     """
     step = np.float32(1 / FULL_SCALE if stored.itemsize == 2 else 1)
     is_normalized = by_peak or by_rms
-    for row in range(len(served)):
-        source, target = stored[begin[row] : begin[row] + inside[row]], served[row]
+    for row in range(len(begin)):
+        source = stored[begin[row] : begin[row] + inside[row]]
+        target = _row_of(served, row).view(np.float32)
         factor, level = gain[row] if len(gain) else _ONE, _ONE
         if is_normalized or abs(factor) > 1:
             peak = _peak(source) * step
@@ -117,6 +123,11 @@ def first_fitting(
             if energy > threshold[row] and least_rms <= rms[row] <= most_rms:
                 break
     return start, rms
+
+
+@numba.njit()
+def _row_of(buffers: Buffers, row: int) -> Array:
+    return buffers[row // len(buffers[0])][row % len(buffers[0])]
 
 
 @numba.njit(fastmath=True)

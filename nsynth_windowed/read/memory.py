@@ -47,21 +47,21 @@ def _address(array: Array) -> int:
 class Recycler:
     """Gives arrays of up to `size` bytes, in the memory of earlier ones that have been let go.
 
-    The system's allocator gives large blocks back, and fresh pages cost as much as filling them.
+    The system's allocator gives large buffers back, and fresh pages cost as much as filling them.
 
     Args:
-        blocks: How many of the latest arrays it keeps track of.
+        buffers: How many of the latest arrays it keeps track of.
     """
 
-    def __init__(self, size: int, blocks: int) -> None:
+    def __init__(self, size: int, buffers: int) -> None:
         self._size, self._lock = size, threading.Lock()
-        self._lent: deque[tuple[Array, weakref.ref[Array]]] = deque(maxlen=blocks)
+        self._lent: deque[tuple[Array, weakref.ref[Array]]] = deque(maxlen=buffers)
 
     def __call__(self, size: int) -> Array:
         with self._lock:
             is_free = self._lent and self._lent[0][1]() is None
-            block = self._lent.popleft()[0] if is_free else aligned_bytes(self._size)
+            buffer = self._lent.popleft()[0] if is_free else aligned_bytes(self._size)
             # Every view of an array that is made from a buffer refers to that very array.
-            array = np.frombuffer(block.data, np.uint8, size)
-            self._lent.append((block, weakref.ref(array)))
+            array = np.frombuffer(buffer.data, np.uint8, size)
+            self._lent.append((buffer, weakref.ref(array)))
         return array

@@ -1,83 +1,106 @@
 """Which steps each pass over a loader gives, and where in its run the loader stands."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import TypeVar
 
 from nsynth_windowed.errors import UsageError
 from nsynth_windowed.read.iterator import Restarting
 from nsynth_windowed.read.run import Run
+from nsynth_windowed.read.state import Place
 
 Batch = TypeVar("Batch")
 
 
+@dataclass
 class _Pass:
-    """The steps of one pass, and how many epochs were finished when it began."""
+    """One pass. Its steps are decided by its first `next`.
 
-    steps = range(0)
-    finished_before = 0
+    Attributes:
+        advances: Whether the pass after it is of the next epoch.
+        epoch: How many epochs were finished when it began.
+    """
+
+    advances: bool
+    steps: range = range(0)
+    epoch: int = 0
 
 
 class Passes:
     """The passes over a run, an epoch each. Evaluation has one epoch, which every pass gives.
 
-    A pass that is left after its first batch was a peek, and its epoch comes again. One that is
-    left later is followed by the next shuffle, but uses up none of the run's epochs.
-
-    Attributes:
-        step: The step after the last batch that was given.
+    A pass that is left after its first batch was a peek, and changes nothing. One that is left
+    later is *short*: the next shuffle follows it, but it uses up none of the run's epochs.
     """
 
     def __init__(self, run: Run) -> None:
         self._length, self._end_step = run.steps_per_epoch, run.end_step
         self._is_evaluation = run.is_evaluation
-        self.resume(run.start_step)
+        self.resume(Place(run.start_step))
 
-    def resume(self, step: int) -> None:
-        """Go on from a step. Until a pass gets under way, all steps before it count as given."""
-        self._resumed_at = step % self._length if self._is_evaluation else step
-        self.set_epoch(step // self._length)
+    def resume(self, place: Place) -> None:
+        """Go on from a place. Until a pass gets under way, all steps before it count as given."""
+        self._resumed_at = place.step % self._length if self._is_evaluation else place.step
+        self._earlier_short_passes, self.place = place.short_passes, place
+        self.set_epoch(self.epoch)
+
+    @property
+    def epoch(self) -> int:
+        """The first epoch that is not finished."""
+        return self.place.step // self._length - self.place.short_passes
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass give this epoch."""
-        self._next_epoch = self._finished_epochs = 0 if self._is_evaluation else epoch
-        self.step = max(self._next_epoch * self._length, self._resumed_at)
+        self._next_epoch = 0 if self._is_evaluation else epoch
+        self._next_step = (self._next_epoch + self._earlier_short_passes) * self._length
+        self.place = Place(max(self._next_step, self._resumed_at), self._earlier_short_passes)
         self._under_way: _Pass | None = None
 
-    def new(self, read: Callable[[range], Iterator[Batch]]) -> Iterator[Batch]:
-        """A pass, whose batches `read` gives. Its first `next` decides which epoch it is."""
-        pass_ = _Pass()
+    def new(self, read: Callable[[range], Iterator[Batch]], *, advances: bool) -> Iterator[Batch]:
+        """A pass, whose batches `read` gives. `advances` is whether the next epoch follows it."""
+        pass_ = _Pass(advances and not self._is_evaluation)
         return Restarting(lambda given: self._give(pass_, given, read))
 
     def _give(
         self, pass_: _Pass, given: int, read: Callable[[range], Iterator[Batch]]
     ) -> Iterator[Batch]:
         if not given:
-            first = self._next_epoch * self._length
-            pass_.steps = range(max(first, self._resumed_at), first + self._length)
-            pass_.finished_before = self._finished_epochs
-        steps = pass_.steps
+            first = max(self._next_step, self._resumed_at)
+            pass_.steps, pass_.epoch = (
+                range(first, self._next_step + self._length),
+                self._next_epoch,
+            )
+        steps, place_before_peek = pass_.steps, None
         try:
             for step, batch in zip(steps[given:], read(steps[given:]), strict=True):
                 if step > steps.start:
+                    place_before_peek = None
                     self._count(pass_, step + 1)
-                elif self._under_way is None:  # A peek during another pass leaves the step alone.
-                    self._under_way, self.step = pass_, step + 1
+                elif self._under_way is None:  # A peek during another pass leaves the place alone.
+                    place_before_peek = self.place
+                    self._move(pass_, step + 1)
                 yield batch
             if len(steps) < 2:
+                place_before_peek = None
                 self._count(pass_, steps.stop)
         finally:
             if self._under_way is pass_:
-                self._under_way = None
+                self._under_way, self.place = None, place_before_peek or self.place
+
+    def _move(self, pass_: _Pass, step: int) -> None:
+        shuffle = pass_.steps.stop // self._length - 1
+        self._under_way, self.place = pass_, Place(step, shuffle - pass_.epoch)
 
     def _count(self, pass_: _Pass, step: int) -> None:
         """Record that a pass is no peek, and has come as far as this step."""
-        if self._end_step is not None and pass_.finished_before * self._length >= self._end_step:
+        if self._end_step is not None and pass_.epoch * self._length >= self._end_step:
             raise UsageError(
                 f"These batches end with epoch {self._end_step // self._length - 1}, and epoch "
-                f"{pass_.finished_before} is asked for. Give `batches` more, or epochs=None."
+                f"{pass_.epoch} is asked for. Give `batches` more, or epochs=None."
             )
-        if pass_.steps:
-            self._under_way, self.step, self._resumed_at = pass_, step, 0
-        if not self._is_evaluation:
-            self._next_epoch = pass_.steps.stop // self._length
-            self._finished_epochs = pass_.finished_before + (step == pass_.steps.stop)
+        if step >= self._resumed_at:
+            self._resumed_at = 0
+            self._move(pass_, step)
+        if pass_.advances:
+            self._next_step = pass_.steps.stop
+            self._next_epoch = pass_.epoch + (step == pass_.steps.stop)

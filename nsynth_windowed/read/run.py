@@ -108,6 +108,7 @@ class Run:
     def name(self) -> dict[str, Any]:
         """What decides the samples at each step, over all hosts, in plain values."""
         augment, selection = self.augment, self.selection
+        least, most = selection.rms_bounds if augment.jitter else (0, 1)
         is_drawn = bool(augment.jitter) or augment.changes_samples
         return {
             "fingerprint": selection.fingerprint,
@@ -115,7 +116,8 @@ class Run:
             **self.schedule.arguments,
             "normalize": self.normalize,
             "jitter": augment.jitter,
-            "(min_rms, max_rms)": list(map(float, selection.rms_bounds if augment.jitter else ())),
+            "min_rms": float(least),
+            "max_rms": float(min(most, 1)),
             "gain_db": list(map(float, augment.gain_range)),
             "polarity": bool(augment.polarity),
             "noise_db": None if augment.noise_db is None else float(augment.noise_db),

@@ -12,12 +12,14 @@ from nsynth_windowed.plan.order import Blocks
 from nsynth_windowed.read.memory import Allocate, Recycler, aligned_bytes
 from nsynth_windowed.read.run import Run
 from nsynth_windowed.read.stretch import Stretch
+from nsynth_windowed.read.tracks import MOST_BUFFERS
 from nsynth_windowed.schema import Array
 from nsynth_windowed.threads import cores, thread_map
 
 _MOST_THREADS = 16
 # The chunks that are under way share this. The longer each is, the less the GIL is needed.
 _READ_AHEAD_BYTES = 192 << 20
+_BUFFER_BYTES, _MOST_BUFFER_STEPS = 1 << 22, 64
 _FIRST_STRETCH_ROWS, _MOST_STRETCH_ROWS = 1 << 13, 1 << 17
 _MOST_STRETCH_STEPS = 512
 _SCATTERED_STRETCH_ROWS = 512
@@ -29,6 +31,9 @@ class StepReader:
     Args:
         finish: Turns a batch, as a flat dict, into what is given. It runs on the reading threads.
             Without it, batches are given as nested dicts.
+
+    Attributes:
+        buffer_steps: How many small batches in a row share one buffer of memory.
     """
 
     def __init__(self, run: Run, finish: Callable[[dict[str, Array]], Any] | None = None) -> None:
@@ -36,6 +41,8 @@ class StepReader:
         examples, self._rows = run.selection.examples, len(run.rows)
         tracks = examples.tracks.keys() & run.features
         self._step_bytes = {name: examples.served_bytes([name]) * self._rows for name in tracks}
+        self._all_bytes = max(1, sum(self._step_bytes.values()))
+        self.buffer_steps = min(max(1, _BUFFER_BYTES // self._all_bytes), _MOST_BUFFER_STEPS)
 
     def one(self, step: int) -> Any:
         """A single batch, for which nothing else is read."""
@@ -46,15 +53,16 @@ class StepReader:
     def iterate(self, steps: range) -> Iterator[Any]:
         """The batches of these steps, read ahead on all cores."""
         threads, is_streamed = min(cores(), _MOST_THREADS), self._is_streamed(steps)
-        chunk_bytes = _READ_AHEAD_BYTES // (threads + 1)
-        most_steps = max(1, chunk_bytes // max(1, sum(self._step_bytes.values())))
+        buffer_steps, buffer_bytes = self.buffer_steps, self.buffer_steps * self._all_bytes
+        most_buffers = min(max(1, _READ_AHEAD_BYTES // (threads + 1) // buffer_bytes), MOST_BUFFERS)
         memory = {
-            name: Recycler(most_steps * size, blocks=threads + 3)
+            name: Recycler(buffer_steps * size, buffers=(threads + 3) * most_buffers)
             for name, size in self._step_bytes.items()
         }
 
         def chunk_steps(first: int) -> int:
-            return min(1 + steps.index(first) // threads, most_steps)
+            buffers_before = steps.index(first) // buffer_steps
+            return min(1 + buffers_before // threads, most_buffers) * buffer_steps
 
         prepare = partial(self._stretch, is_streamed=is_streamed)
         stretches = _cut(steps, partial(self._stretch_steps, steps, is_streamed))
@@ -82,13 +90,14 @@ class StepReader:
             return min(order.block_steps - place % order.block_steps, per_epoch - place)
         rows = min(_FIRST_STRETCH_ROWS + 4 * steps.index(first) * self._rows, _MOST_STRETCH_ROWS)
         rows = _SCATTERED_STRETCH_ROWS if is_streamed else rows
-        return min(max(1, rows // self._rows), _MOST_STRETCH_STEPS)
+        count = min(max(1, rows // self._rows), _MOST_STRETCH_STEPS)
+        return count // self.buffer_steps * self.buffer_steps or count
 
     def _stretch(self, steps: range, is_streamed: bool) -> Stretch:
         return Stretch(self._run, steps, is_streamed=is_streamed, is_nested=not self._finish)
 
     def _chunk(self, stretch: Stretch, memory: Mapping[str, Allocate], steps: range) -> list[Any]:
-        batches = stretch.serve(steps, memory)
+        batches = stretch.serve(steps, self.buffer_steps, memory)
         return list(map(self._finish, batches)) if self._finish else batches
 
 

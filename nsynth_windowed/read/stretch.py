@@ -11,6 +11,7 @@ import numpy as np
 
 from nsynth_windowed.read.memory import Allocate
 from nsynth_windowed.read.run import Run
+from nsynth_windowed.read.tracks import TrackReader
 from nsynth_windowed.schema import Array, nest
 
 
@@ -45,38 +46,51 @@ class Stretch:
             self._offers = augment.offers(chosen.start, room, position, split.schema.grid)
         else:
             fetched = split.shards.fetch(chosen.row) if is_streamed and split.shards else None
-            self._servers = self._examples.servers(run.features, chosen, fetched, self._changes)
+            self._readers = self._examples.readers(run.features, chosen, fetched, self._changes)
 
-    def serve(self, steps: range, memory: Mapping[str, Allocate]) -> list[dict[str, Any]]:
-        """The whole batches of some neighbouring steps. `memory` gives the room for each track."""
-        first = self.steps.index(steps.start)
+    def serve(
+        self, steps: range, buffer_steps: int, memory: Mapping[str, Allocate]
+    ) -> list[dict[str, Any]]:
+        """The whole batches of some neighbouring steps.
+
+        Args:
+            buffer_steps: How many of them share one array of each track.
+            memory: Gives the room for those arrays, by track.
+        """
+        first, batches = self.steps.index(steps.start), list(map(self._unserved.pop, steps))
         rows = slice(first * self._rows, (first + len(steps)) * self._rows)
         if self._run.augment.jitter:
-            columns = self._moved(rows, memory)
+            readers, rows = self._move(rows, batches), slice(None)
         else:
-            columns = {name: serve(rows, memory[name]) for name, serve in self._servers.items()}
-        batches = list(map(self._unserved.pop, steps))
-        for name, values in columns.items():
-            *groups, key = name.split("/") if self._is_nested else [name]
-            for number, level in enumerate(batches):
-                for group in groups:
-                    level = level.setdefault(group, {})
-                level[key] = values[number * self._rows : (number + 1) * self._rows]
+            readers = self._readers
+        for name, reader in readers.items():
+            self._put(
+                name, reader.in_buffers(rows, buffer_steps * self._rows, memory[name]), batches
+            )
         return batches
 
-    def _moved(self, rows: slice, memory: Mapping[str, Allocate]) -> dict[str, Array]:
-        """The features that jitter changes, for some rows."""
+    def _move(self, rows: slice, batches: list[dict[str, Any]]) -> dict[str, TrackReader]:
+        """Jitter the rows of some batches, and give the readers of their tracks there."""
         features, examples, chosen = self._run.features, self._examples, self._chosen.take(rows)
         bounds = self._run.selection.rms_bounds
         start, rms = examples.first_fitting(chosen, self._offers[rows], bounds)
         chosen = chosen.moved(start)
-        columns = examples.scalars(examples.per_window.intersection(features), chosen)
-        if "rms" in columns:
-            columns["rms"] = rms
+        for name, values in examples.scalars(examples.per_window & {*features}, chosen).items():
+            self._put(name, [rms if name == "rms" else values], batches)
         changes = self._changes.take(rows) if self._changes else None
-        for name, serve in examples.servers(features, chosen, changes=changes).items():
-            columns[name] = serve(allocate=memory[name])
-        return columns
+        return examples.readers(features, chosen, changes=changes)
+
+    def _put(self, name: str, buffers: list[Array], batches: list[dict[str, Any]]) -> None:
+        """Give each batch its own rows of a feature."""
+        *groups, key = name.split("/") if self._is_nested else [name]
+        size = self._rows
+        parts = [
+            buffer[row : row + size] for buffer in buffers for row in range(0, len(buffer), size)
+        ]
+        for level, part in zip(batches, parts, strict=True):
+            for group in groups:
+                level = level.setdefault(group, {})
+            level[key] = part
 
 
 def _unstack(columns: dict[str, Any], steps: int) -> list[dict[str, Any]]:

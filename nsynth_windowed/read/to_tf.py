@@ -18,10 +18,6 @@ from nsynth_windowed.read.steps import StepReader
 from nsynth_windowed.read.tf_calls import call_python
 from nsynth_windowed.schema import Array, nest
 
-# Small batches are handed over together, up to this size. That saves calls, and costs a copy.
-_HANDED_OVER_BYTES = 1 << 22
-_MOST_HANDED_OVER_STEPS = 64
-
 
 def to_dataset(run: Run, label: str | None, context: Any) -> Any:
     """What `Batches.to_tf` returns."""
@@ -79,26 +75,27 @@ class _Handover:
         self._steps, self._replicas = run.steps, replicas
         self._specs = specs = _specs(run, len(run.rows) // replicas)
         self._reader = StepReader(run, lambda batch: [batch[name] for name in specs])
-        step_bytes = run.selection.examples.served_bytes(run.features) * len(run.rows)
-        self._at_once = int(
-            np.clip(_HANDED_OVER_BYTES // max(1, step_bytes), 1, _MOST_HANDED_OVER_STEPS)
-        )
+        # Small batches are handed over together, which saves calls and costs a copy.
+        self._at_once = self._reader.buffer_steps
         self._stack = [-1] if self._at_once * replicas > 1 else []
         self._read_ahead: dict[tuple[int, int], Iterator[list[Array]]] = {}
 
     def dataset(self, finish: Any) -> Any:
         """The batches, each of which has passed through `finish` as a flat dict of tensors."""
 
-        def next_batches(ticket: Any, step: Any) -> Any:
+        def next_batches(state: Any, _: Any) -> Any:
             dtypes = [tf.int64, *(dtype for _, dtype in self._specs.values())]
-            ticket, *columns = call_python(self._read, [step, ticket], dtypes)
+            ticket, *columns = call_python(self._read, state, dtypes)
             ticket.set_shape([1])
             for column, (shape, _) in zip(columns, self._specs.values(), strict=True):
                 column.set_shape([None] * len(self._stack) + shape)
-            return ticket, finish(dict(zip(self._specs, columns, strict=True)))
+            batch = dict(zip(self._specs, columns, strict=True))
+            return (state[0] + self._at_once, ticket), finish(batch)
 
-        steps = tf.data.Dataset.range(self._steps.start, self._steps.stop, self._at_once)
-        dataset = steps.scan(np.zeros(1, np.int64), next_batches).prefetch(1)
+        # The step is in the state, so that a call which fails is made again.
+        first = np.int64(self._steps.start), np.zeros(1, np.int64)
+        dataset = tf.data.Dataset.from_tensors(0).repeat().scan(first, next_batches)
+        dataset = dataset.take(len(self._steps[:: self._at_once])).prefetch(1)
         return dataset.unbatch() if self._stack else dataset
 
     def _read(self, step: Array, ticket: Array) -> list[Array]:

@@ -8,10 +8,10 @@ import torch
 
 from nsynth_windowed.errors import whole_number
 from nsynth_windowed.read.hosts import torch_group
-from nsynth_windowed.read.lightning import overlooked_state
+from nsynth_windowed.read.lightning import calling_fit_loop, overlooked_state
 from nsynth_windowed.read.passes import Passes
 from nsynth_windowed.read.run import Run
-from nsynth_windowed.read.state import saved_step, state_of
+from nsynth_windowed.read.state import saved_place, state_of
 from nsynth_windowed.read.steps import StepReader
 from nsynth_windowed.schema import Array
 
@@ -29,7 +29,8 @@ class TorchBatches:
         return self._run.steps_per_epoch
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        return self._passes.new(self._read)
+        # Lightning sets each epoch, and passes twice over the shorter of two loaders within one.
+        return self._passes.new(self._read, advances=calling_fit_loop() is None)
 
     def _read(self, steps: range) -> Iterator[dict[str, Any]]:
         # The process group may have begun only after this loader was made.
@@ -41,7 +42,7 @@ class TorchBatches:
     @property
     def epoch(self) -> int:
         """The first epoch that is not finished: where an epoch loop goes on after a resume."""
-        return self._passes.step // len(self)
+        return self._passes.epoch
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass give this epoch. After a resume, it gives what was left of it."""
@@ -57,11 +58,11 @@ class TorchBatches:
 
     def state_dict(self) -> dict[str, Any]:
         """The name of the run and the next step in it. It is the same on every process."""
-        return state_of(self._run, self._passes.step)
+        return state_of(self._run, self._passes.place)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from a saved step of this very run, on any number of processes."""
-        self._passes.resume(saved_step(self._run, state))
+        self._passes.resume(saved_place(self._run, state))
 
 
 def _tensors(batch: dict[str, Array], gpu: int | None) -> dict[str, Any]:

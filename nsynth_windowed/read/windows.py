@@ -21,7 +21,7 @@ from nsynth_windowed.read.hosts import Share
 from nsynth_windowed.read.iterator import Restarting
 from nsynth_windowed.read.run import Schedule
 from nsynth_windowed.read.selection import Selection
-from nsynth_windowed.read.serving import compile_kernel
+from nsynth_windowed.read.tracks import compile_kernel
 from nsynth_windowed.read.views import label_table, notebook_rows
 from nsynth_windowed.schema import UNLABELLED, Array, Label, nest
 from nsynth_windowed.store.samples import longest_read

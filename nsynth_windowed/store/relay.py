@@ -87,7 +87,8 @@ def serve() -> None:
 def _accept(listener: Listener) -> None:
     with suppress(OSError):
         while True:
-            threading.Thread(target=_answer, args=[listener.accept()], daemon=True).start()
+            with suppress(EOFError, ConnectionError):  # The caller ended while it was connecting.
+                threading.Thread(target=_answer, args=[listener.accept()], daemon=True).start()
 
 
 def _answer(connection: Any) -> None:

@@ -47,7 +47,8 @@ class Shards:
     def __init__(self, folder: Folder, split: str) -> None:
         self.folder, self.entry = folder, folder.splits[split]
         tables = (self.entry.windows, self.entry.recordings)
-        index, self.table = thread_map(folder.table, tables, len(tables))
+        is_remote = folder.directory.is_remote
+        index, self.table = thread_map(folder.table, tables, len(tables), may_stall=is_remote)
         self.plan = plan_in(index, self.entry.dropped)
         self.shard, self._offset = column(index, "shard"), column(index, "offset")
         self.layout = Layout(folder.schema, folder.config, self.table)

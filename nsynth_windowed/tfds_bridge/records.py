@@ -98,7 +98,8 @@ class Records:
         stamps = tf.constant(list({one.shards.stamp for one in self._slices}))
         found = tf.strings.substr(records, STAMP_OFFSET, STAMP_BYTES)
         message = f"{self._folder} was replaced while it was being read. Load it again."
-        tf.Assert(tf.reduce_all(tf.reduce_any(found[..., None] == stamps, axis=-1)), [message])
+        is_own = tf.reduce_any(tf.equal(found[..., None], stamps), axis=-1)
+        tf.Assert(tf.reduce_all(is_own), [message])
 
     def in_stock_order(self, shuffle_files: bool) -> Any:
         """The records in the very order that TFDS's own reader gives them."""
@@ -185,13 +186,13 @@ class Records:
     def _fetch(self, run: Any) -> Any:
         """A run as a tensor, from a store that TensorFlow cannot read."""
 
-        def fetch(first: Array, run: Array) -> Array:
+        def fetch(first: Array, run: Array) -> list[Array]:
             shards = self._slices[self._files[run[0]].piece].shards
             fetched = shards.fetch(first + np.arange(run[2]))
             bounds = zip(fetched.begin.tolist(), fetched.end.tolist(), strict=True)
-            return np.array([fetched.data[begin:end].tobytes() for begin, end in bounds], object)
+            return [np.array([fetched.data[begin:end].tobytes() for begin, end in bounds], object)]
 
-        records = tf.ensure_shape(call_python(fetch, [run[1], run], tf.string), [None])
+        records = tf.ensure_shape(call_python(fetch, [run[1], run], [tf.string])[0], [None])
         return (records, self._ids(run)) if self._config.add_tfds_id else records
 
     def _ids(self, run: Any) -> Any:

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from nsynth_windowed.errors import UsageError, command
+from nsynth_windowed.errors import UsageError
 from nsynth_windowed.plan.order import share
+from nsynth_windowed.store.catalog import data_root
 from nsynth_windowed.store.folder import Folder, choose_split
 from nsynth_windowed.store.shards import Shards
 from nsynth_windowed.tfds_bridge import internals
@@ -70,14 +71,16 @@ def _leak_error(folder: Folder, info: Any, name: str, parts: Sequence[Any]) -> U
     ranges = [rows for part in parts for _, rows in internals.split_ranges(info, part)]
     cut = max(rows.start for rows in ranges) or min(rows.stop for rows in ranges)
     percent = int(np.clip(round(100 * cut / folder.splits[name].examples), 1, 99))
+    if parts[0].unit == "%" and parts[0].from_:
+        percent = round(parts[0].from_ % 100) or 1
     config = folder.config
-    notes = config.notes if config.collection else config.notes.replace(subset=name)
-    build = command(
-        "build",
-        config.replace(subset=None).name,
-        source=f"{folder.manifest.name}/{notes.name}",
-        name="my_notes",
-        splits=f"{percent},{100 - percent}",
+    notes = f"{folder.manifest.name}/{config.notes.name}:{folder.manifest.version}"
+    root = str(folder).rsplit("/", 3)[0]
+    where = "" if root == str(data_root(None)) else f", data_dir={root!r}"
+    build = (
+        f"nw.build({config.replace(subset=None).name!r}, "
+        f"source=nw.windows({notes!r}, {name!r}{where}), name='my_notes', "
+        f"splits='{percent},{100 - percent}'{where})"
     )
     return UsageError(
         f"Slicing {' and '.join(sorted(set(map(_spelling, parts))))} is refused: each recording's "

@@ -12,10 +12,12 @@ from nsynth_windowed.read.memory import Allocate, aligned_bytes
 from nsynth_windowed.schema import Array, Track
 from nsynth_windowed.store.samples import Located
 
+# The kernel is compiled for a tuple of this many, which is filled up if there are fewer.
+MOST_BUFFERS = 16
 _NO_CHANGES = Changes()
 
 
-class Server:
+class TrackReader:
     """Serves `items` of a track for each of the located examples, with zeros past its end.
 
     Args:
@@ -46,20 +48,30 @@ class Server:
         self._inside = np.array(inside, np.int64, ndmin=1)
         self._served_bytes = math.prod(self._shape) * self._dtype.itemsize
 
-    def __call__(self, rows: slice = slice(None), allocate: Allocate = aligned_bytes) -> Array:
-        """A new array of these examples, in the bytes that `allocate` gives."""
+    def all(self) -> Array:
+        """A new array of all the examples."""
+        return self.in_buffers(slice(None), max(1, len(self._begin)), aligned_bytes)[0]
+
+    def in_buffers(self, rows: slice, buffer_rows: int, allocate: Allocate) -> list[Array]:
+        """Some of the examples, in up to `MOST_BUFFERS` new arrays of `buffer_rows` each.
+
+        One call of the kernel fills them all, yet whoever keeps one array keeps no other.
+        """
         if self._file_map:
             self._file_map.require_uncut()
             self._file_map.prefetch(self._position[rows], self._stored_bytes)
         begin, inside = self._begin[rows], self._inside[rows]
-        room = allocate(len(begin) * self._served_bytes).reshape(len(begin), self._served_bytes)
-        served = room.view(self._dtype)
+        buffers = []
+        for first in range(0, len(begin), buffer_rows) or [0]:
+            size = min(buffer_rows, len(begin) - first)
+            buffers.append(allocate(size * self._served_bytes).reshape(size, self._served_bytes))
+        served = (*buffers, *buffers[:1] * (MOST_BUFFERS - len(buffers)))
         if self._is_converted:
             changes = self._changes.take(rows) if self._changes else _NO_CHANGES
             load_kernel().convert(self._stored, begin, inside, served, *changes)
         else:
-            load_kernel().copy(self._stored, begin, inside, room)
-        return served.reshape(len(begin), *self._shape)
+            load_kernel().copy(self._stored, begin, inside, served)
+        return [np.ndarray((len(buffer), *self._shape), self._dtype, buffer) for buffer in buffers]
 
 
 @functools.cache
@@ -72,6 +84,6 @@ def load_kernel() -> Any:
 def compile_kernel(stored_dtype: str) -> None:
     """Do now what serving the first example of such audio would wait for."""
     stored, no_rows = np.frombuffer(b"", stored_dtype), np.empty(0, np.int64)
-    served = np.empty((0, 1), np.float32)
+    served = (np.empty((0, 1), np.uint8),) * MOST_BUFFERS
     load_kernel().convert(stored, no_rows, no_rows, served, *_NO_CHANGES)
-    load_kernel().copy(stored.view(np.uint8), no_rows, no_rows, served.view(np.uint8))
+    load_kernel().copy(stored.view(np.uint8), no_rows, no_rows, served)
