@@ -29,7 +29,7 @@ def _epochs(case: str, data: str) -> Any:
         name = f"nsynth_windowed/{reading.PLAIN}"
         return tfds.load(name, split="test", data_dir=data, shuffle_files=True, batch_size=256)
     augment = nw.Augment(**reading.AUGMENT) if "augmentation" in case else None
-    run = nw.windows(reading.PLAIN, data_dir=data).batches(256, seed=0, epochs=32, augment=augment)
+    run = nw.windows(reading.PLAIN, data_dir=data).batches(256, seed=0, epochs=16, augment=augment)
     return run.to_tf() if case == "`to_tf`" else run
 
 

@@ -46,8 +46,7 @@ class Batches(Run):
         # Only the caller tells a DataLoader from a loop of the user's, which gets every batch.
         is_loader = sys._getframe(1).f_globals.get("__name__", "").startswith("torch.utils.data.")
         run, steps = self._for_data_loader() if is_loader else (self, self.steps)
-        reader = StepReader(run)
-        return Restarting(lambda given: reader.iterate(steps[given:]))
+        return Restarting(lambda given: StepReader(run).iterate(steps[given:]))
 
     def _for_data_loader(self) -> tuple[Run, range]:
         """The rows and steps that this process gives, such that a DataLoader yields the run."""

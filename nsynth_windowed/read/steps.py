@@ -26,7 +26,7 @@ _SCATTERED_STRETCH_ROWS = 512
 
 
 class StepReader:
-    """Reads any steps of a run. It keeps nothing: what is read ahead belongs to an iterator.
+    """Reads any steps of a run. It keeps only spare memory: what is read ahead belongs to an iterator.
 
     Args:
         finish: Turns a batch, as a flat dict, into what is given. It runs on the reading threads.
@@ -41,8 +41,17 @@ class StepReader:
         examples, self._rows = run.selection.examples, len(run.rows)
         tracks = examples.tracks.keys() & run.features
         self._step_bytes = {name: examples.served_bytes([name]) * self._rows for name in tracks}
-        self._all_bytes = max(1, sum(self._step_bytes.values()))
-        self.buffer_steps = min(max(1, _BUFFER_BYTES // self._all_bytes), _MOST_BUFFER_STEPS)
+        all_bytes = max(1, sum(self._step_bytes.values()))
+        self._threads = min(cores(), _MOST_THREADS)
+        self.buffer_steps = min(max(1, _BUFFER_BYTES // all_bytes), _MOST_BUFFER_STEPS)
+        chunk_bytes = _READ_AHEAD_BYTES // (self._threads + 1)
+        self._most_buffers = min(
+            max(1, chunk_bytes // all_bytes // self.buffer_steps), MOST_BUFFERS
+        )
+        self._memory = {
+            name: Recycler(self.buffer_steps * size, (self._threads + 3) * self._most_buffers)
+            for name, size in self._step_bytes.items()
+        }
 
     def one(self, step: int) -> Any:
         """A single batch, for which nothing else is read."""
@@ -52,23 +61,17 @@ class StepReader:
 
     def iterate(self, steps: range) -> Iterator[Any]:
         """The batches of these steps, read ahead on all cores."""
-        threads, is_streamed = min(cores(), _MOST_THREADS), self._is_streamed(steps)
-        buffer_steps, buffer_bytes = self.buffer_steps, self.buffer_steps * self._all_bytes
-        most_buffers = min(max(1, _READ_AHEAD_BYTES // (threads + 1) // buffer_bytes), MOST_BUFFERS)
-        memory = {
-            name: Recycler(buffer_steps * size, buffers=(threads + 3) * most_buffers)
-            for name, size in self._step_bytes.items()
-        }
+        threads, is_streamed = self._threads, self._is_streamed(steps)
 
         def chunk_steps(first: int) -> int:
-            buffers_before = steps.index(first) // buffer_steps
-            return min(1 + buffers_before // threads, most_buffers) * buffer_steps
+            buffers_before = steps.index(first) // self.buffer_steps
+            return min(1 + buffers_before // threads, self._most_buffers) * self.buffer_steps
 
         prepare = partial(self._stretch, is_streamed=is_streamed)
         stretches = _cut(steps, partial(self._stretch_steps, steps, is_streamed))
         for stretch in thread_map(prepare, stretches, workers=1, ahead=1):
-            serve, chunks = partial(self._chunk, stretch, memory), _cut(stretch.steps, chunk_steps)
-            for batches in thread_map(serve, chunks, threads, ahead=1):
+            serve = partial(self._chunk, stretch, self._memory)
+            for batches in thread_map(serve, _cut(stretch.steps, chunk_steps), threads, ahead=1):
                 yield from batches
 
     def _is_streamed(self, steps: range) -> bool:
