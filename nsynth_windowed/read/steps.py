@@ -26,7 +26,7 @@ _SCATTERED_STRETCH_ROWS = 512
 
 
 class StepReader:
-    """Reads any steps of a run. It keeps only spare memory: what is read ahead belongs to an iterator.
+    """Reads any steps of a run. What is read ahead belongs to an iterator, and not to this.
 
     Args:
         finish: Turns a batch, as a flat dict, into what is given. It runs on the reading threads.
