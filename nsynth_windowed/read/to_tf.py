@@ -72,7 +72,7 @@ class _Handover:
     """
 
     def __init__(self, run: Run, replicas: int) -> None:
-        self._steps, self._replicas = run.steps, replicas
+        self._steps = run.steps
         self._specs = specs = _specs(run, len(run.rows) // replicas)
         self._reader = StepReader(run, lambda batch: [batch[name] for name in specs])
         # Small batches are handed over together, which saves calls and costs a copy.
