@@ -139,13 +139,10 @@ class Examples:
         """How many items of a track every example has."""
         return self.tracks[name].items(self.split.config) or self.split.require_window()
 
-    def served_bytes(self, features: Iterable[str]) -> int:
-        """The bytes that the tracks among these features take in one example, as it is served."""
-        tracks = [self.tracks[name] for name in features if name in self.tracks]
-        return sum(
-            self.items(track.name) * math.prod(track.shape) * self.served_dtype(track).itemsize
-            for track in tracks
-        )
+    def served_bytes(self, name: str) -> int:
+        """The bytes that a track takes in one example, as it is served."""
+        track = self.tracks[name]
+        return self.items(name) * math.prod(track.shape) * self.served_dtype(track).itemsize
 
     def served_dtype(self, track: Track) -> np.dtype[Any]:
         """The type in which a track's values are served."""

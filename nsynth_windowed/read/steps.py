@@ -40,7 +40,7 @@ class StepReader:
         self._run, self._finish = run, finish
         examples, self._rows = run.selection.examples, len(run.rows)
         tracks = examples.tracks.keys() & run.features
-        self._step_bytes = {name: examples.served_bytes([name]) * self._rows for name in tracks}
+        self._step_bytes = {name: examples.served_bytes(name) * self._rows for name in tracks}
         all_bytes = max(1, sum(self._step_bytes.values()))
         self._threads = min(cores(), _MOST_THREADS)
         self.buffer_steps = min(max(1, _BUFFER_BYTES // all_bytes), _MOST_BUFFER_STEPS)

@@ -16,7 +16,7 @@ import numpy as np
 
 from nsynth_windowed.errors import StoreError, UsageError, listing
 from nsynth_windowed.store import relay
-from nsynth_windowed.store.directory import Block, cut_error
+from nsynth_windowed.store.directory import Block, changed_file_error
 from nsynth_windowed.threads import stop_if_cancelled
 
 SCHEMES = ("s3", "gs", "az", "http", "https")
@@ -108,7 +108,7 @@ class Bucket:
     def read_into(self, name: str, start: int, buffer: memoryview) -> None:
         data = self._request(_get, name, start, start + len(buffer))
         if len(data) != len(buffer):
-            raise cut_error(f"{self}/{name}")
+            raise changed_file_error(f"{self}/{name}")
         np.asarray(buffer)[:] = np.frombuffer(data, np.uint8)  # NumPy copies without the GIL.
 
     def find(self, depth: int) -> list[str] | None:
@@ -223,7 +223,7 @@ class _Explained:
             advice = _KEY_ADVICE.get(scheme, "Check the URL's password or signature.")
             problem = f"Access to {where} is denied ({reply or 'no valid key'}). {advice}"
         elif reply.startswith("416"):
-            raise cut_error(where) from None
+            raise changed_file_error(where) from None
         elif re.search("RangeNotSupported|NotPartial|Range request not supported", text):
             problem = (
                 f"The server of {self.bucket.root} does not serve parts of files (HTTP ranges), "

@@ -76,7 +76,7 @@ class Disk:
         with self.file(name).open("rb") as file:
             file.seek(start)
             if file.readinto(buffer) != len(buffer):
-                raise cut_error(self.file(name))
+                raise changed_file_error(self.file(name))
 
     def find(self, depth: int) -> list[str]:
         # An unreadable folder is somebody else's, and must not stop work on the others.
@@ -100,10 +100,10 @@ class Disk:
             self.file(name).unlink(missing_ok=True)
 
 
-def cut_error(file: object) -> DataError:
-    """The error for a file that has become shorter since it was opened."""
+def changed_file_error(file: object, how: str = "cut") -> DataError:
+    """The error for a file that has become shorter since it was opened, or differs otherwise."""
     return DataError(
-        f"{file} is cut, or was replaced while it was being read. Open it again; if this stays, "
+        f"{file} is {how}, or was replaced while it was being read. Open it again; if this stays, "
         "`nsynth-windowed verify` lists the bad files."
     )
 

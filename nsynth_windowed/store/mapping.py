@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from nsynth_windowed.schema import Array
-from nsynth_windowed.store.directory import cut_error
+from nsynth_windowed.store.directory import changed_file_error
 
 _MAP_FIXED = 0x10  # On Linux and macOS alike. Python's own mmap cannot place a map.
 _MOST_ADVICE_BYTES = 1 << 17  # Linux ignores advice beyond the disk's read-ahead size.
@@ -76,7 +76,7 @@ class FileMap:
             with suppress(OSError):
                 now = os.stat(path)
                 if os.path.samestat(now, mapped) and now.st_size < mapped.st_size:
-                    raise cut_error(path)
+                    raise changed_file_error(path)
         pause = (time.monotonic() - began) / _MOST_SIZE_CHECK_SHARE
         self._next_size_check = began + max(pause, _LEAST_SIZE_CHECK_PAUSE_SECONDS)
 

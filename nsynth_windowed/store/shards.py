@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from google_crc32c import value as crc_of
 
-from nsynth_windowed.errors import DataError
 from nsynth_windowed.schema import Array
+from nsynth_windowed.store.directory import changed_file_error
 from nsynth_windowed.store.folder import Folder
 from nsynth_windowed.store.mapping import FileMap, keep_freed_memory
 from nsynth_windowed.store.records import (
@@ -130,10 +130,7 @@ class Shards:
         first_id = self.table["id"][self.plan.recording[fetched.rows[run.start]]].as_py().encode()
         head = data[begin[0] : begin[0] + _BEFORE_ID_BYTES + len(first_id)].tobytes()
         if stamps.tobytes() != self.stamp * len(begin) or first_id not in head:
-            raise DataError(
-                f"{self.folder}/{name} is changed, or was replaced while it was being read. "
-                "Open it again; if this stays, `nsynth-windowed verify` lists the bad files."
-            )
+            raise changed_file_error(f"{self.folder}/{name}", "changed")
         if self.folder.directory.is_remote:
             contents = map(data.data.__getitem__, map(slice, begin.tolist(), end.tolist()))
             found = mask(np.fromiter(map(crc_of, contents), np.uint32))

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from nsynth_windowed.errors import StoreError, UsageError
 from nsynth_windowed.store.bucket import SCHEMES
-from nsynth_windowed.store.directory import Block, PathLike, cut_error, is_url
+from nsynth_windowed.store.directory import Block, PathLike, changed_file_error, is_url
 
 _READ_BYTES = 1 << 24
 
@@ -61,7 +61,7 @@ class GfileDirectory:
             file.seek(start)
             data = file.read(len(buffer))
         if len(data) != len(buffer):
-            raise cut_error(f"{self.url}/{name}")
+            raise changed_file_error(f"{self.url}/{name}")
         buffer[:] = data
 
     def find(self, depth: int) -> list[str]:
