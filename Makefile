@@ -30,7 +30,8 @@ kills: $(VENV)/.ready-test
 # The tests of URLs again, on a real S3 server.
 stores: $(VENV)/.ready-test $(WEED)
 	NSYNTH_WINDOWED_WEED=$(abspath $(WEED)) $(BIN)/python -m pytest -n 2 --dist loadfile \
-		tests/test_urls.py tests/test_transfer.py
+		tests/test_urls.py tests/test_transfer.py tests/test_destinations.py \
+		tests/test_versions.py tests/test_remove.py
 
 # The tests, on the oldest release that setup.cfg allows of each library.
 floors:

@@ -12,7 +12,7 @@ import numpy as np
 
 from benchmarks.corpus import SOURCES
 from benchmarks.harness import best_rate, fresh, seconds
-from nsynth_windowed.sources.nsynth_labels import FAMILIES, QUALITIES
+from nsynth_windowed.sources.nsynth.classes import FAMILIES, QUALITIES
 
 WINDOW, HOP, BATCH = 5120, 2048, 256
 

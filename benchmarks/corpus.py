@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-from nsynth_windowed.sources import demo, official
-from nsynth_windowed.sources.nsynth_labels import FAMILIES, INSTRUMENTS, NOTES_IN_SPLIT
+from nsynth_windowed.sources.nsynth import demo, official_files
+from nsynth_windowed.sources.nsynth.classes import FAMILIES, INSTRUMENTS, NOTES_IN_SPLIT
 from nsynth_windowed.threads import thread_map
 
 ARCHIVE_VARIABLE = "NSYNTH_WINDOWED_BENCHMARK_ARCHIVE"
@@ -83,14 +83,16 @@ def write_large_archive(path: Path, notes: int) -> Path:
 def manual_folder(work: Path, notes: int) -> Path:
     """A folder whose archive `pose_as_official` can put in the place of NSynth's test split."""
     folder = work / f"manual{notes}"
-    archive = folder / official.archive_name("test")
+    archive = folder / official_files.archive_name("test")
     if not (folder / "notes").exists():
         folder.mkdir(exist_ok=True)
         with gzip.open(archive, "wb", 6) as file:
             file.writelines(tar_blocks(notes))
         with archive.open("rb") as file:
             line = [archive.stat().st_size, hashlib.file_digest(file, "sha256").hexdigest()]
-        others = [r for r in official.CHECKSUMS.read_text().splitlines() if archive.name not in r]
+        others = [
+            r for r in official_files.CHECKSUMS.read_text().splitlines() if archive.name not in r
+        ]
         ours = "\t".join(map(str, ["http://localhost/", *line, archive.name]))
         (folder / "checksums.tsv").write_text("\n".join([*others, ours]))
         (folder / "notes").write_text(str(notes))
@@ -99,7 +101,7 @@ def manual_folder(work: Path, notes: int) -> Path:
 
 def pose_as_official(manual: str) -> None:
     """In this process alone. Only the official name has `tfds build`."""
-    official.CHECKSUMS = Path(manual) / "checksums.tsv"
+    official_files.CHECKSUMS = Path(manual) / "checksums.tsv"
     NOTES_IN_SPLIT["test"] = int((Path(manual) / "notes").read_text())
 
 

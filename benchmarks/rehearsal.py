@@ -16,8 +16,8 @@ import nsynth_windowed as nw
 from benchmarks import corpus, reading, stores
 from benchmarks.building import import_everything
 from benchmarks.harness import drain, drop_from_cache, heading, isolated, row, watched
-from nsynth_windowed.sources.nsynth_labels import NOTES_IN_SPLIT
-from nsynth_windowed.store.catalog import directory_at, folder_at
+from nsynth_windowed.sources.nsynth.classes import NOTES_IN_SPLIT
+from nsynth_windowed.store.resolver import resolve
 
 NAME, CONFIG = "rehearsal", "w5120_h2048"
 
@@ -26,7 +26,7 @@ def build(data: str, source: str) -> dict[str, float]:
     import_everything()
     with watched(Path(data)) as found:
         url = nw.build(CONFIG, source=source, name=NAME, data_dir="s3://bucket", work_dir=data)
-    split = folder_at(directory_at(url)).splits["test"]
+    split = resolve(url, []).prepared().splits["test"]
     return found | {"windows": split.examples, "sent": split.shard_bytes}
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import hashlib
 import multiprocessing
 import os
 import re
@@ -113,7 +114,7 @@ def _relay(listener: socket.socket, port: int, sent) -> None:
 
 
 def forgetful() -> contextlib.AbstractContextManager[None]:
-    """An S3 store that takes shards of any size, and keeps only how large they were."""
+    """An S3 store that takes shards of any size, and keeps only their sizes and checksums."""
     return _serving(_serve_forgetfully)
 
 
@@ -127,6 +128,8 @@ class _Forgetful(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
     sizes: ClassVar[dict[str, int]] = {}
+    digests: ClassVar[dict[str, dict[int, bytes]]] = {}
+    tags: ClassVar[dict[str, str]] = {}
     kept: ClassVar[dict[str, dict[int, bytes]]] = {}
 
     def _answer(self) -> None:
@@ -142,10 +145,16 @@ class _Forgetful(BaseHTTPRequestHandler):
             self.sizes.pop(key, None)
             reply = f"<DeleteResult><Deleted><Key>{key}</Key></Deleted></DeleteResult>".encode()
         elif self.command == "POST":
-            reply = b"<Result><UploadId>1</UploadId><ETag>1</ETag></Result>"
+            digests = [digest for _, digest in sorted(self.digests.pop(key, {}).items())]
+            self.tags[key] = f"{hashlib.md5(b''.join(digests)).hexdigest()}-{len(digests)}"
+            reply = f"<Result><UploadId>1</UploadId><ETag>{self.tags[key]}</ETag></Result>".encode()
+        elif self.headers.get("If-None-Match") and key in self.sizes:
+            status = 412
         elif self.command == "PUT":
             number = int(query.get("partNumber", [0])[0])
             self.sizes[key] = len(body) + (self.sizes.get(key, 0) if number else 0)
+            digest = self.digests.setdefault(key, {})[number] = hashlib.md5(body).digest()
+            self.tags[key] = digest.hex()
             self.kept.setdefault(key, {})[number] = b"" if "tfrecord" in key else body
         elif key in self.sizes:
             reply = b"".join(part for _, part in sorted(self.kept[key].items()))
@@ -153,7 +162,7 @@ class _Forgetful(BaseHTTPRequestHandler):
             status = 404
         is_head = self.command == "HEAD"
         self.send_response(status)
-        self.send_header("ETag", "1")
+        self.send_header("ETag", self.tags.get(key, "none"))
         self.send_header("Last-Modified", self.date_time_string())
         self.send_header("Content-Length", str(self.sizes.get(key, 0) if is_head else len(reply)))
         self.end_headers()

@@ -1,14 +1,14 @@
 """NSynth, or your own audio, as exact and shuffled windows. Start with `windows` or `tfds.load`."""
 
 import _nsynth_windowed_hook
-from nsynth_windowed.api import build, pull, push, remove, windows
+from nsynth_windowed.api import build, info, preview, pull, push, remove, verify, windows
 from nsynth_windowed.config import Config as WindowConfig
 from nsynth_windowed.errors import DataError, DiskError, Error, SourceError, StoreError, UsageError
 from nsynth_windowed.read.augment import Augment
 from nsynth_windowed.read.batches import Batches
 from nsynth_windowed.read.windows import Windows
 from nsynth_windowed.schema import Frames
-from nsynth_windowed.sources.pitch import f0_and_loudness
+from nsynth_windowed.sources.derived.pitch import f0_and_loudness
 
 __all__ = [
     "Augment",
@@ -24,9 +24,12 @@ __all__ = [
     "Windows",
     "build",
     "f0_and_loudness",
+    "info",
+    "preview",
     "pull",
     "push",
     "remove",
+    "verify",
     "windows",
 ]
 

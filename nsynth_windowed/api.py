@@ -1,30 +1,35 @@
-"""The functions of the package's root: `windows`, `build`, `push`, `pull` and `remove`."""
+"""The functions of the package's root. Each takes a name in any of its spellings."""
 
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-from nsynth_windowed.config import DATASET, Config, parse_config, parse_name
-from nsynth_windowed.errors import UsageError, listing, option
-from nsynth_windowed.opening import Name, card_files, open_named, prepared_folder
-from nsynth_windowed.progress import say, size_text
+# Imported now, or its first import would take the place of the function `nw.preview`.
+import nsynth_windowed.preview  # noqa: F401
+from nsynth_windowed.config import DATASET, Config
+from nsynth_windowed.errors import UsageError, listing, option, whole_number, writing_to
+from nsynth_windowed.opening import card_files, open_named
+from nsynth_windowed.progress import quietly, say
 from nsynth_windowed.read.examples import Examples
 from nsynth_windowed.read.selection import Selection
 from nsynth_windowed.read.windows import Features, Windows
-from nsynth_windowed.sources.official import Supply
+from nsynth_windowed.share import inventory, removal, transfer
+from nsynth_windowed.share.verify import require_whole
+from nsynth_windowed.sources.nsynth.official import built_in_source
 from nsynth_windowed.sources.settings import Ratios, Settings
 from nsynth_windowed.store.bucket import Bucket
-from nsynth_windowed.store.catalog import Catalog, data_root, directory_at, work_root
-from nsynth_windowed.store.directory import Directory, Disk, PathLike
-from nsynth_windowed.store.folder import Folder
-from nsynth_windowed.tfds_bridge.data_dirs import data_roots
+from nsynth_windowed.store.cache import frozen_caches
+from nsynth_windowed.store.catalog import Catalog
+from nsynth_windowed.store.directory import Directory, Disk, PathLike, local_path
+from nsynth_windowed.store.locations import data_root, data_roots, directory_at, work_root
+from nsynth_windowed.store.resolver import Address, Name, resolve, resolve_for_build, resolve_place
 from nsynth_windowed.write import build as building
 from nsynth_windowed.write import report
 from nsynth_windowed.write.executors import Beam, Local
-from nsynth_windowed.write.options import Options, Sharding
-from nsynth_windowed.write.removal import Removal
-from nsynth_windowed.write.transfer import copy_folder
+from nsynth_windowed.write.request import Redo, Request, redo_for_overwrite
+from nsynth_windowed.write.sharding import Sharding
 
 
 def windows(
@@ -62,9 +67,9 @@ def windows(
 
 
 def build(
-    config: str | Config,
+    config: Name,
     *,
-    source: PathLike | Windows | Iterable[Any] | Mapping[str, Any] | None = None,
+    source: Name | Windows | Iterable[Any] | Mapping[str, Any] | None = None,
     name: str | None = None,
     version: str | None = None,
     data_dir: PathLike | None = None,
@@ -88,6 +93,8 @@ def build(
     max_shard_size_mb: int | None = None,
     workers: int | None = None,
     beam_pipeline_options: Any = None,
+    dry_run: bool = False,
+    quiet: bool = False,
 ) -> Path | str:
     """Prepare a config unless it is there, and print a report.
 
@@ -122,6 +129,8 @@ def build(
         max_shard_size_mb: The most that a shard may take, in MiB.
         workers: How many threads or processes decode and write.
         beam_pipeline_options: Run the tasks on Apache Beam, with these options.
+        dry_run: Only print the steps, the download and the disk needed.
+        quiet: Print nothing.
 
     Returns:
         The path of the prepared folder, or its URL.
@@ -129,7 +138,15 @@ def build(
     Example:
         >>> build("w4410_h4410", source="music/", name="my_music", rate=44100, splits="80,10,10")
     """
-    name, config, version = _named(config, name, version)
+    roots = data_roots(data_dir)
+    address = resolve_for_build(config, roots if source is None else roots[:1], name, version)
+    catalog, config, local = (
+        address.catalog,
+        address.config,
+        work_root(address.catalog.root, work_dir),
+    )
+    if catalog.root.is_remote and not address.names_version and not catalog.places:
+        catalog = catalog.at_version(Catalog([local], catalog.name).version)
     settings = Settings.parse(
         rate=rate,
         channels=channels,
@@ -141,71 +158,72 @@ def build(
         columns=columns,
         skip_bad=skip_bad,
     )
-    _require_fitting_source(name, config, source, [*settings.asked, *(["map"] if map else [])])
+    _require_fitting_source(catalog, config, source, [*settings.asked, *(["map"] if map else [])])
     if workers is not None and beam_pipeline_options is not None:
         raise UsageError(f"{option('workers')} is for this machine. Beam has options of its own.")
-    root = data_root(data_dir)
-    bucket = root if isinstance(root, Bucket) else None
-    local = root if isinstance(root, Disk) else work_root(work_dir)
     publish_root = directory_at(publish_dir) if publish_dir else None
-    if isinstance(publish_root, Bucket):
-        publish_root.require_writable()
-    options = Options(
-        Supply.at(local.path, manual_dir, download_dir, mirror),
+    for root in (catalog.root, publish_root):
+        if isinstance(root, Bucket):
+            root.require_writable()
+    built_in = built_in_source(catalog.name, local.path, manual_dir, download_dir, mirror)
+    request = Request(
+        config,
+        built_in,
         card_files,
+        redo_for_overwrite(config, built_in, source is not None) if overwrite else Redo.NOTHING,
         Sharding(num_shards, None if max_shard_size_mb is None else max_shard_size_mb << 20),
         Local(workers) if beam_pipeline_options is None else Beam(beam_pipeline_options),
-        overwrite,
     )
-    roots = data_roots(data_dir) if source is None and not bucket else [local]
-    catalog, open_source = Catalog(roots, name, version), None
-    if source is not None:
-        # Imported here so that NSynth alone needs no audio codecs.
-        from nsynth_windowed.source_argument import require_free_name, source_opener
+    with quietly(quiet), frozen_caches() if dry_run else nullcontext():
+        open_source = None
+        if source is not None:
+            # Imported here so that NSynth alone needs no audio codecs.
+            from nsynth_windowed.source_argument import require_free_name, source_opener
 
-        require_free_name(catalog)
-        source_dir = local.path if bucket else data_dir
-        open_source = source_opener(source, map, settings, source_dir, manual_dir)
-    folder = building.build(catalog, config, options, open_source, bucket)
-    say(report.build_report(folder), sys.stdout)
-    if publish_root:
-        _copy(folder, publish_root, overwrite)
+            require_free_name(catalog)
+            source_dir = local.path if catalog.root.is_remote else data_dir
+            open_source = source_opener(source, map, settings, source_dir, manual_dir, dry_run)
+        if dry_run:
+            building.dry_run(catalog, local, request, open_source)
+            if publish_root:
+                say(
+                    transfer.forecast(publish_root, catalog, config, overwrite=overwrite),
+                    sys.stdout,
+                )
+            return _location(catalog.directory(config))
+        folder = building.build(catalog, local, request, open_source)
+        say(report.build_report(folder), sys.stdout)
+        if publish_root:
+            built = Address(catalog.at_version(catalog.version), config)
+            transfer.copy_to(publish_root, built, overwrite=overwrite)
     return _location(folder.directory)
 
 
-def _named(
-    config: str | Config, name: str | None, version: str | None
-) -> tuple[str, Config, str | None]:
-    """The dataset, config and version. The config may be spelled `dataset/config:version`."""
-    parts = parse_name(config) if isinstance(config, str) and "/" in config else None
-    if parts and parts.config:
-        if name not in (None, parts.dataset) or (version and parts.version not in (None, version)):
-            raise UsageError(
-                f"{config} contradicts {option('name')} or {option('version')}. Give only one."
-            )
-        name, config, version = parts.dataset, parts.config, parts.version or version
-    config = parse_config(config) if isinstance(config, str) else config
-    return DATASET if name is None else name, config, version
-
-
-def _require_fitting_source(name: str, config: Config, source: object, asked: list[str]) -> None:
+def _require_fitting_source(
+    catalog: Catalog, config: Config, source: object, asked: list[str]
+) -> None:
     if asked and source is None:
         raise UsageError(
             f"{listing(option(one) for one in asked)} can only go with {option('source')}."
         )
-    if name == DATASET and source is not None:
+    if catalog.declared.splits and source is not None:
         raise UsageError(
             f"Only the official data is stored as {DATASET}. Give a source a name of its own, "
             f"such as {option('name', 'my_audio')}."
         )
-    if name != DATASET and config.collection:
+    if config.collection and config.collection not in catalog.declared.subsets:
         raise UsageError(
             f"_{config.subset} is a subset of NSynth. Ask for {config.replace(subset=None).name}."
         )
 
 
 def push(
-    name: Name, to: PathLike, *, data_dir: PathLike | None = None, overwrite: bool = False
+    name: Name,
+    to: PathLike,
+    *,
+    data_dir: PathLike | None = None,
+    overwrite: bool = False,
+    quiet: bool = False,
 ) -> Path | str:
     """Copy a prepared config to another data folder, checking every byte.
 
@@ -215,12 +233,15 @@ def push(
         name: "dataset[/config][:version]", or a prepared folder's path.
         to: The other data folder: a bucket's URL or a path.
         data_dir: This end.
-        overwrite: Replace other content of the same name and version.
+        overwrite: Replace other content of the same name and version, in all its configs.
+        quiet: Print nothing.
 
     Returns:
         The path or URL of the copy.
     """
-    return _copy(prepared_folder(name, data_dir), directory_at(to), overwrite)
+    address = resolve(name, data_roots(data_dir))
+    with quietly(quiet):
+        return _location(transfer.copy_to(directory_at(to), address, overwrite=overwrite))
 
 
 def pull(
@@ -230,6 +251,7 @@ def pull(
     data_dir: PathLike | None = None,
     fingerprint: str | None = None,
     overwrite: bool = False,
+    quiet: bool = False,
 ) -> Path | str:
     """Copy a prepared config from another data folder, or repair a damaged copy from there.
 
@@ -238,26 +260,21 @@ def pull(
         url: The other data folder: a bucket's URL, a web address or a path.
         data_dir: This end.
         fingerprint: Refuse any other data. It is the dataset's or a split's, or their notes'.
-        overwrite: Replace other content of the same name and version.
+        overwrite: Replace other content of the same name and version, in all its configs.
+        quiet: Print nothing.
 
     Returns:
         The path of the copy.
     """
-    folder = prepared_folder(name, url)
+    address = resolve(name, [directory_at(url)])
+    if str(address.catalog.root) != str(directory_at(url)):
+        raise UsageError(
+            f"{address.prepared()} does not lie in {directory_at(url)}. Give its name."
+        )
     if fingerprint is not None:
-        folder.require_fingerprint(fingerprint)
-    return _copy(folder, data_root(data_dir), overwrite)
-
-
-def _copy(folder: Folder, root: Directory, overwrite: bool) -> Path | str:
-    moved, manifest = copy_folder(folder, root, overwrite=overwrite), folder.manifest
-    copy = root / manifest.name / manifest.config / manifest.version
-    say(
-        f"{manifest.full_name} is whole in {copy}: {size_text(moved)} of {size_text(folder.size)} "
-        f"had to be moved. Fingerprint: {manifest.fingerprint}",
-        sys.stdout,
-    )
-    return _location(copy)
+        address.prepared().require_fingerprint(fingerprint)
+    with quietly(quiet):
+        return _location(transfer.copy_to(data_root(data_dir), address, overwrite=overwrite))
 
 
 def _location(directory: Directory) -> Path | str:
@@ -265,38 +282,79 @@ def _location(directory: Directory) -> Path | str:
 
 
 def remove(
-    name: str, *, data_dir: PathLike | None = None, yes: bool | Callable[[], bool] = False
+    name: Name, *, data_dir: PathLike | None = None, yes: bool | Callable[[], bool] = False
 ) -> None:
-    """Delete prepared data, after saying what that frees and what depends on it.
+    """Delete prepared or unfinished data, after saying what that frees and what depends on it.
 
     Args:
-        name: "dataset/config[:version]"; "dataset:version" for all its configs; or "dataset".
+        name: A config; "dataset:version" for all its configs; or "dataset" for all its versions.
         data_dir: A folder or a bucket's URL.
         yes: Whether to delete even the only copy of some audio, or a function that asks.
     """
-    removals = _removals(name, data_root(data_dir))
-    for removal in removals:
-        say(removal.describe(), sys.stdout)
-    is_last_copy = any(removal.last_copies() for removal in removals)
-    if is_last_copy and not (yes() if callable(yes) else yes):
-        raise UsageError(
-            f"Nothing was removed. To delete the only copy of audio, give {option('yes', True)}."
+    removal.remove(resolve_place(name, [data_root(data_dir)]), yes)
+
+
+def info(name: Name | None = None, *, data_dir: PathLike | None = None) -> list[dict[str, Any]]:
+    """What is prepared: everything, or one dataset, version or config.
+
+    Returns:
+        A dict for each folder, with its "path". One that cannot be used has only an "error"
+        beside that, and what a failed build has left has only "unfinished_bytes".
+    """
+    return [found.facts for found in inventory.take_inventory(name, data_roots(data_dir))]
+
+
+def verify(
+    name: Name,
+    *,
+    data_dir: PathLike | None = None,
+    fingerprint: str | None = None,
+    quiet: bool = False,
+) -> str:
+    """Check every byte of a prepared config, and return its fingerprint.
+
+    Args:
+        fingerprint: Refuse any other data. It is the dataset's or a split's, or their notes'.
+        quiet: Print nothing.
+
+    Raises:
+        DataError: It names each file that is missing, cut or changed.
+    """
+    folder = resolve(name, data_roots(data_dir)).prepared()
+    if fingerprint is not None:
+        folder.require_fingerprint(fingerprint)
+    manifest = folder.manifest
+    with quietly(quiet):
+        require_whole(folder)
+        say(
+            f"{manifest.full_name} is whole: {len(manifest.files) + 1} files checked. "
+            f"Fingerprint: {manifest.fingerprint}",
+            sys.stdout,
         )
-    for removal in removals:
-        removal.run()
+    return manifest.fingerprint
 
 
-def _removals(name: str, root: Directory) -> list[Removal]:
-    parts = parse_name(name)
-    if not parts:
-        raise UsageError(f"{name} is no name. Give dataset/config, and {option('data_dir')}.")
-    catalog = Catalog([root], parts.dataset, parts.version)
-    if parts.config:
-        config = parse_config(parts.config)
-        if config not in catalog.configs:
-            raise catalog.missing(config, f"Check {option('data_dir')}.")
-        return [Removal(catalog, [config])]
-    if not catalog.configs:
-        raise catalog.unknown()
-    catalogs = [catalog] if parts.version else list(map(catalog.at_version, catalog.versions))
-    return [Removal(one, one.configs) for one in catalogs]
+def preview(
+    name: Name,
+    out: PathLike,
+    *,
+    data_dir: PathLike | None = None,
+    split: str | None = None,
+    recordings: int = 6,
+    manual_dir: PathLike | None = None,
+) -> Path:
+    """Write a page that shows what a config keeps, and return its path. It need not be built.
+
+    Args:
+        split: By default one whose notes are prepared, or else the smallest.
+        recordings: How many to show, up to 50.
+    """
+    from nsynth_windowed.preview.page import preview_page
+
+    shown, path = whole_number(option("recordings"), recordings, 1, 50), local_path(out)
+    if not path.parent.is_dir():
+        raise UsageError(f"There is no folder {path.parent} for the page. Make it first.")
+    page = preview_page(name, split, shown, data_dir, manual_dir)
+    with writing_to(path):
+        path.write_text(page, encoding="utf-8")
+    return path

@@ -7,21 +7,17 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, redirect_stderr
-from pathlib import Path
 from typing import Any
 
 import click
 
 from nsynth_windowed import api
-from nsynth_windowed.config import GRAMMAR, parse_name
-from nsynth_windowed.errors import DataError, Error, lines, naming_flags, printable
-from nsynth_windowed.opening import Target, prepared_folder
+from nsynth_windowed.config import GRAMMAR
+from nsynth_windowed.errors import Error, naming_flags, printable
 from nsynth_windowed.progress import say, size_text
 from nsynth_windowed.schema import PRECISIONS
-from nsynth_windowed.store.catalog import Catalog, data_root, dataset_names
-from nsynth_windowed.store.folder import Folder
-from nsynth_windowed.store.manifest import repair_advice
-from nsynth_windowed.store.verify import find_faults
+from nsynth_windowed.share.inventory import take_inventory
+from nsynth_windowed.store.locations import data_root, data_roots
 from nsynth_windowed.write import report
 from nsynth_windowed.write.executors import BeamError
 
@@ -46,8 +42,9 @@ _fingerprint = click.option(
     "--fingerprint", metavar="HEX", help="The dataset's or a split's, or their notes'."
 )
 _replace = click.option(
-    "--overwrite", is_flag=True, help="Replace other content of the same name and version."
+    "--overwrite", is_flag=True, help="Replace other content of this version, in all its configs."
 )
+_quiet = click.option("--quiet", is_flag=True, help="Print nothing but errors.")
 _manual_dir = click.option(
     "--manual-dir",
     metavar="DIR",
@@ -104,6 +101,8 @@ def main() -> None:
 @click.option("--max-shard-size-mb", type=int, help="In MiB.")
 @click.option("--workers", type=int, help="Threads or processes. Default: all cores.")
 @click.option("--beam-pipeline-options", metavar="K=V,...", help="Run the tasks on Apache Beam.")
+@click.option("--dry-run", is_flag=True, help="Only print the steps, the download and the disk.")
+@_quiet
 def build(**arguments: Any) -> None:
     """Prepare a config of NSynth, or with --source and --name, of your own audio."""
     is_on_beam = arguments["beam_pipeline_options"] is not None
@@ -137,65 +136,25 @@ def _quiet_beam() -> Iterator[None]:
 @click.option("--json", "as_json", is_flag=True, help="Print a list of JSON objects.")
 def info(name: str | None, data_dir: str | None, as_json: bool) -> None:
     """Show what is prepared: everything, or one dataset, config or path."""
-    found = list(_folders(name, data_dir))
+    findings = take_inventory(name, data_roots(data_dir))
     if as_json:
-        entries = [
-            report.as_json(one) if isinstance(one, Folder) else {"path": path, "error": str(one)}
-            for path, one in found
-        ]
-        click.echo(json.dumps(entries, indent=2))
+        click.echo(json.dumps([found.facts for found in findings], indent=2))
         return
-    parts = [report.summary(one) if isinstance(one, Folder) else str(one) for _, one in found]
-    folders = [one for _, one in found if isinstance(one, Folder)]
+    parts = [found.text for found in findings]
+    folders = [found.folder for found in findings if found.folder]
     if len(folders) > 1:
         parts.append(f"In all: {size_text(report.total_size(folders))}, with linked shards once.")
     say("\n\n".join(parts) or f"Nothing is prepared in {data_root(data_dir)}.", sys.stdout)
-
-
-def _folders(name: str | None, data_dir: str | None) -> Iterator[tuple[str, Folder | DataError]]:
-    """The path of each folder that `info` is asked about, and the folder or what ails it."""
-    root = data_root(data_dir)
-    parts = parse_name(name) if name else None
-    datasets = [] if name else dataset_names(root)
-    if parts and not parts.config:
-        datasets = [parts.dataset]
-    catalogs = [Catalog([root], dataset, parts and parts.version) for dataset in datasets]
-    if not (parts and parts.version):
-        catalogs = [one.at_version(version) for one in catalogs for version in one.versions]
-    listed = [(catalog, config) for catalog in catalogs for config in catalog.configs]
-    if name and not listed:
-        folder = prepared_folder(name, data_dir)
-        yield str(folder), _unless_faulty(folder)
-    for catalog, config in listed:
-        path = str(catalog.directory(config))
-        try:
-            yield path, _unless_faulty(Target(catalog, config).prepared())
-        except DataError as error:
-            yield path, error
-
-
-def _unless_faulty(folder: Folder) -> Folder | DataError:
-    faults, _ = folder.quick_faults(folder.manifest.files)
-    return folder.complaint(faults) if faults else folder
 
 
 @main.command()
 @click.argument("name")
 @_data_dir
 @_fingerprint
-def verify(name: str, data_dir: str | None, fingerprint: str | None) -> None:
+@_quiet
+def verify(**arguments: Any) -> None:
     """Check every byte of a prepared config, path or URL. Exits with 1 if anything is wrong."""
-    folder = prepared_folder(name, data_dir)
-    if fingerprint is not None:
-        folder.require_fingerprint(fingerprint)
-    faults = find_faults(folder)
-    if faults:
-        problems = lines((f"{file} is {problem}" for file, problem in faults.items()), 20)
-        raise DataError(f"{folder} is damaged:{problems}{repair_advice()}")
-    click.echo(
-        f"{folder.manifest.full_name} is whole: {len(folder.manifest.files) + 1} files checked. "
-        f"Fingerprint: {folder.manifest.fingerprint}"
-    )
+    api.verify(**arguments)
 
 
 @main.command()
@@ -203,6 +162,7 @@ def verify(name: str, data_dir: str | None, fingerprint: str | None) -> None:
 @click.argument("to", metavar="URL")
 @_data_dir
 @_replace
+@_quiet
 def push(**arguments: Any) -> None:
     """Copy a prepared config to the data folder at a URL or path, checking every byte."""
     api.push(**arguments)
@@ -214,6 +174,7 @@ def push(**arguments: Any) -> None:
 @_data_dir
 @_fingerprint
 @_replace
+@_quiet
 def pull(**arguments: Any) -> None:
     """Copy a prepared config from the data folder at a URL or path, or repair it from there."""
     api.pull(**arguments)
@@ -223,8 +184,8 @@ def pull(**arguments: Any) -> None:
 @click.argument("name")
 @_data_dir
 @click.option("--yes", is_flag=True, help="Delete even the only copy of some audio, unasked.")
-def remove(name: str, data_dir: str | None, yes: bool) -> None:
-    """Delete a config, a version or a whole dataset."""
+def remove(yes: bool, **arguments: Any) -> None:
+    """Delete a config, a version or a whole dataset, and what failed builds of it have left."""
 
     def ask() -> bool:
         try:
@@ -232,19 +193,16 @@ def remove(name: str, data_dir: str | None, yes: bool) -> None:
         except click.Abort:
             return False
 
-    api.remove(name, data_dir=data_dir, yes=yes or ask)
+    api.remove(yes=yes or ask, **arguments)
 
 
 @main.command()
 @click.argument("name")
-@click.option("--out", required=True, type=click.Path(dir_okay=False, path_type=Path))
+@click.option("--out", required=True, type=click.Path(dir_okay=False))
 @_data_dir
 @click.option("--split", help="Default: one whose notes are prepared, or else the smallest.")
-@click.option("--recordings", default=6, type=click.IntRange(1, 50), help="How many to show.")
+@click.option("--recordings", default=6, help="How many to show.")
 @_manual_dir
-def preview(name: str, out: Path, **arguments: Any) -> None:
+def preview(**arguments: Any) -> None:
     """Write a page that shows what a config keeps. The config need not be built."""
-    from nsynth_windowed.preview.page import preview_page
-
-    out.write_text(preview_page(name, **arguments), encoding="utf-8")
-    click.echo(f"Wrote {out}. Open it in a browser.")
+    say(f"Wrote {api.preview(**arguments)}. Open it in a browser.", sys.stdout)

@@ -1,11 +1,11 @@
-"""Configs, and all parsing of names: `w5120_h2048_db40_test`, `my_music/notes:1.*.*`."""
+"""Configs, and the grammar of their names: `w5120_h2048_db40_test`."""
 
 import dataclasses
 import difflib
 import re
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 from nsynth_windowed.errors import UsageError, choices, whole_number
 
@@ -107,6 +107,16 @@ class Config:
     def collection(self) -> str | None:
         """The subset, if it has splits of its own. Within one, a split's name has one meaning."""
         return None if self.subset in SPLITS else self.subset
+
+    @property
+    def is_selection(self) -> bool:
+        """Whether its recordings are picked from the dataset's splits, and not decoded for it."""
+        return self.subset == "gansynth"
+
+    @property
+    def possible_splits(self) -> tuple[str, ...]:
+        """The splits that it has, of a dataset that has all."""
+        return (self.subset,) if self.subset in SPLITS else SPLITS
 
     @property
     def notes(self) -> "Config":
@@ -220,34 +230,3 @@ def _nearest(name: str) -> Config:
             with suppress(UsageError):
                 config = config.replace(**{field: value})
     return config
-
-
-class Name(NamedTuple):
-    """The parts of `dataset[/config][:version]`."""
-
-    dataset: str
-    config: str | None
-    version: str | None
-
-
-def looks_like_config(word: str) -> bool:
-    """Whether a word is meant as a config, be it a good one or not."""
-    return bool(re.match(r"(notes|[wh][0-9][0-9.]*(ms|sec|s|k)?)(_|$)", word, re.IGNORECASE))
-
-
-def parse_name(text: str) -> Name | None:
-    """The parts of a name, or None for a path. A config alone is one of NSynth."""
-    match = re.fullmatch(r"(\w[\w.-]*)(?:/([\w.+-]+))?(?::([^/]+))?", text)
-    if not match:
-        return None
-    name = Name(*match.groups())
-    if not name.config and looks_like_config(name.dataset):
-        return Name(DATASET, name.dataset, name.version)
-    return name
-
-
-def version_numbers(text: str) -> tuple[int, ...]:
-    """(1, 10, 0) for '1.10.0', and () for what is no version."""
-    if not re.fullmatch(r"(0|[1-9][0-9]*)(\.(0|[1-9][0-9]*)){2}", text):
-        return ()
-    return tuple(map(int, text.split(".")))

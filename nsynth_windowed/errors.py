@@ -5,6 +5,7 @@ or the command's flags.
 """
 
 import difflib
+import errno
 import numbers
 import re
 import shlex
@@ -38,11 +39,49 @@ class DataError(Error):
 
 
 class DiskError(Error):
-    """Too little room, or a folder that cannot be written."""
+    """Too little room, or a disk that refuses or fails."""
 
 
 class StoreError(Error):
     """A bucket or web server that cannot be reached, or that refuses a request."""
+
+
+class DeniedError(StoreError):
+    """A store's "no access", which some also say of a file that is not there."""
+
+
+@contextmanager
+def writing_to(place: object) -> Iterator[None]:
+    """Explain a full or closed disk. Put it only around calls that write to this place."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise DiskError(
+                f"The disk filled up while making {place}. Nothing partial will load, and "
+                "finished work is kept: free some space and run this again."
+            ) from error
+        if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
+            raise DiskError(
+                f"Cannot make {place}: {error.strerror}: {error.filename}. "
+                "Change the permissions, or choose another data folder."
+            ) from error
+        raise
+
+
+@contextmanager
+def reading_from(file: object) -> Iterator[None]:
+    """Explain the system's failure to read a file, which says nothing of the file's content."""
+    try:
+        yield
+    except OSError as error:
+        # Decoders report bad content with no number, or seek to where a bad header sends them.
+        if error.errno in (None, errno.EINVAL):
+            raise
+        raise DiskError(
+            f"Cannot read {file} ({error.strerror}). The file may be sound, and is left as it is: "
+            "check its disk and permissions, and run this again."
+        ) from error
 
 
 @contextmanager

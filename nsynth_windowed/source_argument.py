@@ -4,33 +4,38 @@ import importlib
 import os
 import re
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sized
+from contextlib import nullcontext, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from nsynth_windowed.config import DATASET, NOTES, SPLITS, looks_like_config, parse_name
-from nsynth_windowed.errors import SourceError, UsageError, listing, option
-from nsynth_windowed.opening import open_named, resolve
+from nsynth_windowed.config import DATASET, NOTES, SPLITS, Config
+from nsynth_windowed.errors import DataError, SourceError, UsageError, listing, option
+from nsynth_windowed.names import looks_like_config
+from nsynth_windowed.opening import open_named
 from nsynth_windowed.read.examples import Examples
 from nsynth_windowed.read.selection import Selection
 from nsynth_windowed.read.windows import Windows
-from nsynth_windowed.sources.files import open_files
-from nsynth_windowed.sources.mapped import Function, Mapped
-from nsynth_windowed.sources.pitch import f0_and_loudness
-from nsynth_windowed.sources.prepared import Picked
-from nsynth_windowed.sources.python import Group, Objects
-from nsynth_windowed.sources.recording import Source
+from nsynth_windowed.sources.derived.mapped import Function, Mapped
+from nsynth_windowed.sources.derived.pitch import f0_and_loudness
+from nsynth_windowed.sources.derived.prepared import Picked
+from nsynth_windowed.sources.derived.python import Group, Objects
+from nsynth_windowed.sources.layout.files import open_files
+from nsynth_windowed.sources.layout.splits import meaning
+from nsynth_windowed.sources.recording import Source, UnreadSource
 from nsynth_windowed.sources.settings import Settings
-from nsynth_windowed.sources.splits import meaning
-from nsynth_windowed.store.catalog import Catalog, holds_our_files, is_ours
-from nsynth_windowed.store.directory import Disk, PathLike, is_url, local_path
-from nsynth_windowed.store.folder import Folder
-from nsynth_windowed.tfds_bridge.data_dirs import data_roots
+from nsynth_windowed.store.catalog import Catalog
+from nsynth_windowed.store.directory import PathLike, local_path
+from nsynth_windowed.store.locations import data_roots
+from nsynth_windowed.store.resolver import Name, is_prepared, resolve
+from nsynth_windowed.store.split import Split
 from nsynth_windowed.write.build import SourceOpener
 
 _ONLY_FOR_FILES = ("labels", "header", "split_of")
+_SplitOpener = Callable[[Name, str], Split]
 
 
 def source_opener(
@@ -39,11 +44,24 @@ def source_opener(
     asked: Settings,
     data_dir: PathLike | None,
     manual_dir: PathLike | None,
+    is_dry_run: bool,
 ) -> SourceOpener:
     """What opens a user's source once its dataset is locked. Prepared data is opened at once."""
-    is_path = isinstance(source, str | os.PathLike) and not _is_prepared(source, data_dir)
-    groups = [] if is_path else _groups(source, data_dir, manual_dir)
+    is_path = isinstance(source, str | os.PathLike) and not is_prepared(
+        source, data_roots(data_dir)
+    )
     mapping = _function(function)
+    open_split = partial(
+        open_named, data_dir=data_dir, download=not is_dry_run, manual_dir=manual_dir
+    )
+    groups, is_lasting = [], is_path and not local_path(source).is_fifo()
+    # A dry run prepares no other dataset, and reads nothing that can be read only once.
+    with suppress(DataError) if is_dry_run else nullcontext():
+        if not is_path:
+            groups = _groups(source, data_dir, open_split)
+            is_lasting = all(isinstance(group, Picked | Sized) for _, group in groups)
+    if is_dry_run and not is_lasting:
+        return lambda earlier, scratch: UnreadSource()
 
     def open_source(earlier: dict[str, Any], scratch: Path) -> Source:
         if "map" in earlier and function is None:
@@ -64,27 +82,11 @@ def source_opener(
     return open_source
 
 
-def _is_prepared(source: PathLike, data_dir: PathLike | None) -> bool:
-    """Whether a text or a path means prepared data. A user's files go first."""
-    if is_url(source):
-        return True
-    if local_path(source).exists():
-        folder = Disk(local_path(source))
-        versions = (
-            folder / name for name in folder.find(0) if re.fullmatch(r"[0-9]+\.[0-9.]+", name)
-        )
-        return any(map(holds_our_files, (folder, *versions)))
-    name = parse_name(source) if isinstance(source, str) else None
-    if not name:
-        return False
-    return name.dataset == DATASET or is_ours(Catalog(data_roots(data_dir), name.dataset))
-
-
 def _groups(
-    source: Any, data_dir: PathLike | None, manual_dir: PathLike | None
+    source: Any, data_dir: PathLike | None, open_split: _SplitOpener
 ) -> list[tuple[str | None, Group]]:
     if not isinstance(source, Mapping) or hasattr(source, "features"):
-        found = _open_group(source, data_dir, manual_dir)
+        found = _open_group(source, data_dir, open_split)
         if len(found) > 1:
             return list(found.items())
         return [(None, group) for group in found.values()]
@@ -96,7 +98,7 @@ def _groups(
                 f"The source maps {key!r} to recordings, and its keys must be {listing(SPLITS)}. "
                 "Put a single recording in a list."
             )
-        found = _open_group(value, data_dir, manual_dir)
+        found = _open_group(value, data_dir, open_split)
         if len(found) > 1 and split not in found:
             raise UsageError(f"{value} has no split {split!r}. Choose one with nw.windows.")
         groups[split] = found[split] if len(found) > 1 else next(iter(found.values()))
@@ -106,28 +108,26 @@ def _groups(
 
 
 def _open_group(
-    value: Any, data_dir: PathLike | None, manual_dir: PathLike | None
+    value: Any, data_dir: PathLike | None, open_split: _SplitOpener
 ) -> dict[str | None, Group]:
     """The recordings that a value means, by the splits that it has of its own."""
     if isinstance(value, Windows):
         return {None: _picked(value)}
-    if not isinstance(value, str | os.PathLike):
+    if not isinstance(value, str | os.PathLike | Config):
         if not isinstance(value, Iterable):
             raise UsageError(
                 f"A {type(value).__name__} cannot be a source. Give a path, a dataset's name, a "
                 "Windows, an iterable of recordings, or a mapping from splits to those."
             )
         return {None: value}
-    if not _is_prepared(value, data_dir):
+    if not is_prepared(value, data_roots(data_dir)):
         raise SourceError(
             f"{value} is no prepared dataset. For files, give the folder that holds all splits."
         )
-    name = parse_name(value) if isinstance(value, str) else None
-    if name and not name.config and not Path(value).exists():
-        value = f"{name.dataset}/{NOTES.name}:{name.version or '*.*.*'}"
-    found = resolve(value, data_dir)
-    splits = found.splits if isinstance(found, Folder) else found.catalog.splits(found.config)
-    opened = (open_named(value, s, data_dir, download=True, manual_dir=manual_dir) for s in splits)
+    address = resolve(value, data_roots(data_dir))
+    config = address.named_config or NOTES
+    name = value if address.named_config else address.catalog.full_title(NOTES)
+    opened = (open_split(name, split) for split in address.catalog.splits(config))
     return {split.name: _picked(Windows(Selection(Examples(split)))) for split in opened}
 
 
@@ -183,7 +183,7 @@ def require_free_name(catalog: Catalog) -> None:
         problem = "a name has lower-case letters, digits and _ only, and begins with a letter"
     elif name in (DATASET, "downloads") or looks_like_config(name):
         problem = "it has a meaning of its own here"
-    elif is_ours(catalog):
+    elif catalog.is_ours or catalog.register.folders():
         return
     elif is_known_name(name):
         problem = "TFDS already has a dataset of that name, and would load that one"

@@ -111,3 +111,30 @@ def s3_server(tmp_path_factory):
 def s3(s3_server, monkeypatch):
     monkeypatch.setenv("AWS_ENDPOINT_URL", s3_server.endpoint)
     return s3_server
+
+
+@pytest.fixture
+def line(s3, monkeypatch):
+    """The product's requests to `s3` pass this."""
+    from servers import Line
+
+    with Line(s3.endpoint) as line:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", line.url)
+        yield line
+
+
+@pytest.fixture(params=["path", "s3"])
+def there(request, tmp_path):
+    """Another data folder, of either kind."""
+    from places import InBucket, OnDisk
+
+    if request.param == "path":
+        return OnDisk(tmp_path / "there")
+    return InBucket(request.getfixturevalue("s3"))
+
+
+@pytest.fixture
+def team(tmp_path):
+    from places import Team
+
+    return Team(tmp_path)

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from nsynth_windowed.sources import demo
+from nsynth_windowed.sources.nsynth import demo
 
 NOTES = (
     ("train", "bass", 36, 127),

@@ -5,7 +5,7 @@ import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from nsynth_windowed.sources import download, official
+from nsynth_windowed.sources.nsynth import download, official, official_files
 
 from support import dummy_files, write_archive
 
@@ -65,15 +65,15 @@ class FakeNSynth:
         folder.mkdir()
         for split in ("train", "valid", "test"):
             files = {n: c for n, c in dummy_files().items() if n.startswith(f"nsynth-{split}")}
-            write_archive(folder / official.archive_name(split), files)
+            write_archive(folder / official_files.archive_name(split), files)
             monkeypatch.setitem(official.NOTES_IN_SPLIT, split, len(files) - 1)
         rows = [f"{name},{split}\n" for split, names in GANSYNTH.items() for name in names]
-        (folder / official.GANSYNTH_FILE).write_text("id,split\n" + "".join(rows))
+        (folder / official_files.GANSYNTH_FILE).write_text("id,split\n" + "".join(rows))
         self.checksums = folder.with_suffix(".tsv")
         self.checksums.write_text("".join(map(self._checksum_line, folder.iterdir())))
-        monkeypatch.setattr(official, "CHECKSUMS", self.checksums)
+        monkeypatch.setattr(official_files, "CHECKSUMS", self.checksums)
         monkeypatch.setattr(official, "GANSYNTH_NOTES", len(rows))
-        monkeypatch.setattr(official, "HTTPS_FALLBACK", f"{self.url}/fallback")
+        monkeypatch.setattr(official_files, "HTTPS_FALLBACK", f"{self.url}/fallback")
         monkeypatch.setattr(download, "STALL_SECONDS", 0.7)
         monkeypatch.setattr(download, "FIRST_PAUSE_SECONDS", 0.001)
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import http.client
 import os
 import re
 import socket
@@ -10,7 +11,7 @@ import sys
 import threading
 import time
 import uuid
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler, SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import boto3
@@ -25,7 +26,7 @@ class _Handler(SimpleHTTPRequestHandler):
         if web.token and not self.path.endswith(f"?sig={web.token}"):
             return self.send_error(403)
         if not path.is_file():
-            return self.send_error(404)
+            return self.send_error(web.missing)
         fault = web.faults.pop(0) if web.faults and "tfrecord" in path.name else ""
         time.sleep(web.delay if "tfrecord" in path.name else 0)
         if path.suffix in web.hanging:
@@ -49,7 +50,17 @@ class _Handler(SimpleHTTPRequestHandler):
         pass
 
 
-class Web:
+class _Serving:
+    def __enter__(self):
+        threading.Thread(target=self._server.serve_forever, args=[0.01], daemon=True).start()
+        return self
+
+    def __exit__(self, *error):
+        self._server.shutdown()
+        self._server.server_close()
+
+
+class Web(_Serving):
     """Serves a folder. `faults` says what the next requests for shards get.
 
     Those wait for `delay` seconds, and files whose suffix is in `hanging` get no answer.
@@ -57,7 +68,7 @@ class Web:
 
     def __init__(self, folder, ranges=True):
         self.faults, self.sent, self.token = [], [], None
-        self.delay, self.hanging = 0, ()
+        self.delay, self.hanging, self.missing = 0, (), 404
         handler = _Handler if ranges else SimpleHTTPRequestHandler
         self._server = _Server(("127.0.0.1", 0), functools.partial(handler, directory=folder))
         self._server.web = self
@@ -66,13 +77,60 @@ class Web:
     def shard_bytes(self):
         return sum(size for name, size in self.sent if "tfrecord" in name)
 
-    def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, args=[0.01], daemon=True).start()
-        return self
 
-    def __exit__(self, *error):
-        self._server.shutdown()
-        self._server.server_close()
+class _Forwarder(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def forward(self):
+        line = self.server.line
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        line.requests.append((self.command, self.path))
+        body = line.on_request(self.command, self.path, body)
+        headers = {
+            name: value for name, value in self.headers.items() if name.lower() not in line.dropped
+        }
+        store = http.client.HTTPConnection(line.endpoint.removeprefix("http://"))
+        with contextlib.closing(store):
+            store.request(self.command, self.path, body, headers)
+            reply = store.getresponse()
+            content = line.on_reply(self.command, self.path, reply.read())
+        self.send_response(reply.status)
+        for name, value in reply.getheaders():
+            if name.lower() not in ("content-length", "transfer-encoding", "connection"):
+                self.send_header(name, line.on_reply(name, self.path, value.encode()).decode())
+        is_head = self.command == "HEAD"
+        self.send_header(
+            "Content-Length", reply.headers["Content-Length"] if is_head else len(content)
+        )
+        self.end_headers()
+        self.wfile.write(content)
+
+    do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = forward
+
+    def log_message(self, *arguments):
+        pass
+
+
+class Line(_Serving):
+    """The way to an S3 server, on which `on_request` and `on_reply` may change what passes.
+
+    Both take the method (or a header's name), the path and the bytes, and give the bytes. The
+    requests lose the headers that are named in `dropped`.
+    """
+
+    def __init__(self, endpoint):
+        self.endpoint, self.requests, self.dropped = endpoint, [], ()
+        self.mend()
+        self._server = _Server(("127.0.0.1", 0), _Forwarder)
+        self._server.line = self
+        self.url = f"http://127.0.0.1:{self._server.server_port}"
+
+    def mend(self):
+        self.on_request = self.on_reply = lambda method, path, content: content
+
+    def shard_requests(self, method):
+        return [path for one, path in self.requests if one == method and "tfrecord" in path]
 
 
 class _Server(ThreadingHTTPServer):
@@ -153,3 +211,17 @@ class S3:
         pages = self.client.get_paginator("list_objects_v2")
         found = pages.paginate(Bucket="bucket", Prefix=url.removeprefix("s3://bucket/"))
         return [entry["Key"] for page in found for entry in page.get("Contents", ())]
+
+    def put(self, url, content, **more):
+        key = url.removeprefix("s3://bucket/")
+        self.client.put_object(Bucket="bucket", Key=key, Body=content, **more)
+
+    def contents(self, url):
+        """Every object below a URL, by relative path."""
+        prefix = url.removeprefix("s3://bucket/") + "/"
+        return {
+            Path(key.removeprefix(prefix)): self.client.get_object(Bucket="bucket", Key=key)[
+                "Body"
+            ].read()
+            for key in self.keys(url + "/")
+        }

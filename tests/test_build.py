@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import nsynth_windowed as nw
-from nsynth_windowed.sources import demo
+from nsynth_windowed.sources.nsynth import demo
 
 import dummy
 from fake_nsynth import GANSYNTH
@@ -135,7 +135,7 @@ def test_official_notes_cannot_change_under_their_windows(official, tmp_path):
     windows = nw.build("w5120_h2048_test", data_dir=tmp_path)
     other = write_files(tmp_path / "manual", dummy_files() | {NOTE: wav(noise(0, 64000))})
     shutil.rmtree(tmp_path / "downloads")
-    with pytest.raises(nw.DataError, match=f"other test notes.*{windows}"):
+    with pytest.raises(nw.UsageError, match=f"other test notes.*{windows}"):
         nw.build("notes_test", data_dir=tmp_path, manual_dir=other, overwrite=True)
     assert not nw.windows("notes_test", data_dir=tmp_path)[0]["audio"][-100:].any()
 

@@ -9,7 +9,7 @@ import pytest
 import tensorflow_datasets as tfds
 
 import nsynth_windowed as nw
-from nsynth_windowed.sources import download
+from nsynth_windowed.sources.nsynth import download
 from nsynth_windowed.write import space
 
 from support import ROOT, debris, dummy_files, fingerprint, loadable, noise, wav, write_files
@@ -170,7 +170,7 @@ def test_retry_after_is_obeyed(official, expected, data):
 
 
 def test_the_manual_folder_comes_before_an_earlier_download(official, data, tmp_path):
-    shutil.rmtree(nw.build("notes_test", data_dir=data))
+    nw.remove(nw.build("notes_test", data_dir=data), yes=True)
     note, samples = "nsynth-test/audio/guitar_synthetic_002-045-100.wav", noise(0, 64000)
     manual = write_files(tmp_path / "manual", dummy_files() | {note: wav(samples)})
     folder = nw.build("notes_pcm_test", data_dir=data, manual_dir=manual)

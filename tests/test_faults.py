@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 import nsynth_windowed as nw
-from nsynth_windowed.sources import demo
+from nsynth_windowed.sources.nsynth import demo
 from nsynth_windowed.write import draft, space, staging
 
 from support import DEMO, assert_same, cli, clips, debris, fingerprint, loadable, run
@@ -32,11 +32,11 @@ class Work:
         write, synthesise = draft.write_file, demo.synthesise
 
         def write_file(path, *arguments, **options):
-            if "tfrecord" in path.name:
-                if self.room is not None and len(self.shards) >= self.room:
-                    raise OSError(errno.ENOSPC, "No space left on device")
-                self.shards.append(path)
+            is_shard = "tfrecord" in path.name
+            if is_shard and self.room is not None and len(self.shards) >= self.room:
+                raise OSError(errno.ENOSPC, "No space left on device")
             write(path, *arguments, **options)
+            self.shards += [path] * is_shard
 
         monkeypatch.setattr(draft, "write_file", write_file)
         monkeypatch.setattr(demo, "synthesise", lambda *a: self.notes.append(a) or synthesise(*a))
@@ -90,7 +90,7 @@ def test_the_spool_is_freed_as_shards_are_finished(tmp_path, monkeypatch):
     def write_file(path, *arguments, **options):
         write(path, *arguments, **options)
         if "tfrecord" in path.name:
-            peaks.append(staging.Staging(tmp_path / "x/notes/1.0.0").bytes_held())
+            peaks.append(staging.Staging(tmp_path / "x/notes/.1.0.0.staging").bytes_held())
 
     monkeypatch.setattr(draft, "write_file", write_file)
     folder = nw.build("notes", source=source, name="x", data_dir=tmp_path, workers=1)
@@ -150,7 +150,7 @@ def test_a_commit_cut_between_its_renames_loses_nothing(tmp_path):
     folder = nw.build(name, data_dir=tmp_path, num_shards=1)
     shutil.rmtree(tmp_path / "nsynth_windowed/notes_demo")
     before = nw.windows(name, data_dir=tmp_path)[:]
-    root = staging.Staging(folder).root
+    root = folder.with_name(".1.0.0.staging")
     root.mkdir()
     folder.rename(root / "replaced")
     assert_same(nw.windows(name, data_dir=tmp_path, download=False)[:], before)

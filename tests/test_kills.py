@@ -13,10 +13,10 @@ from pathlib import Path
 import pytest
 
 import nsynth_windowed as nw
-from nsynth_windowed.sources import demo
+from nsynth_windowed.share.verify import find_faults
+from nsynth_windowed.sources.nsynth import demo
 from nsynth_windowed.store.directory import Disk
 from nsynth_windowed.store.folder import Folder
-from nsynth_windowed.store.verify import find_faults
 
 from support import clips, debris, fingerprint, loadable, write_archive
 

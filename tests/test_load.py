@@ -179,7 +179,7 @@ def test_config_objects_and_pinned_versions(demo_dir):
             "nsynth_windowed", split="test", data_dir=demo_dir, builder_kwargs={"config": config}
         )
         assert len(dataset) == 842
-    with pytest.raises(AssertionError, match=r"cannot be loaded at version 2\.0\.0"):
+    with pytest.raises(nw.UsageError, match=r"has no version 2\.0\.0"):
         tfds.builder("nsynth_windowed", config="w5120_h2048_demo:2.0.0", data_dir=demo_dir)
 
 

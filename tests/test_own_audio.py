@@ -259,7 +259,7 @@ def test_a_change_is_noticed_after_notes_were_deleted(source, data, build):
     clips(source, ["a.wav"])
     build()
     shutil.rmtree(data / "mine/notes")
-    with pytest.raises(nw.DataError, match="Copy that folder too, or build with source"):
+    with pytest.raises(nw.DataError, match="Copy them there, or build with source"):
         nw.windows("mine/w7_h7", data_dir=data)
     clips(source, ["b.wav"])
     with pytest.raises(nw.SourceError, match="1 added"):

@@ -11,7 +11,7 @@ from scipy import stats
 
 import nsynth_windowed as nw
 from nsynth_windowed.config import parse_config
-from nsynth_windowed.sources.nsynth_labels import INSTRUMENTS
+from nsynth_windowed.sources.nsynth.classes import INSTRUMENTS
 
 import oracle
 from support import fingerprint, keys, load_all, manifest, pcm_of, write_archive, write_files

@@ -10,7 +10,7 @@ import subprocess
 import pytest
 
 import nsynth_windowed as nw
-from nsynth_windowed.sources import demo
+from nsynth_windowed.sources.nsynth import demo
 from nsynth_windowed.write import draft
 
 from support import assert_same, cli, clips, fingerprint, manifest

@@ -75,6 +75,7 @@ def test_shard_flags_and_overwrite(official, tfds_build):
     assert fingerprint(folder) == before
     with pytest.raises(nw.UsageError, match="over the limit"):
         tfds_build(name, "--overwrite", "--num_shards", 2, "--max_shard_size_mb", 1)
+    assert len(shard_sizes(folder)) == 7, "What is refused deletes nothing."
     with pytest.raises(nw.UsageError, match="has only 3 examples"):
         tfds_build("nsynth_windowed/notes_train", "--overwrite", "--num_shards", 4)
 

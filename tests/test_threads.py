@@ -11,7 +11,7 @@ import pytest
 
 import nsynth_windowed as nw
 from nsynth_windowed.sources import collection
-from nsynth_windowed.sources.decode import Stretch
+from nsynth_windowed.sources.audio.decode import Stretch
 
 from support import assert_same, clips, loadable, run
 

@@ -14,6 +14,7 @@ from blake3 import blake3
 
 import nsynth_windowed as nw
 from nsynth_windowed.store import bucket
+from nsynth_windowed.write import lease
 
 from servers import Web
 from support import (
@@ -129,7 +130,10 @@ def test_large_files_go_in_parts_and_a_damaged_one_never_arrives(build, s3, tmp_
 
 @pytest.mark.parametrize("seed", range(KILLS))
 @pytest.mark.parametrize("call", ["push", "pull"])
-def test_a_killed_copy_leaves_nothing_partial_and_a_rerun_finishes(build, s3, tmp_path, call, seed):
+def test_a_killed_copy_leaves_nothing_partial_and_a_rerun_finishes(
+    build, s3, tmp_path, monkeypatch, call, seed
+):
+    monkeypatch.setattr(lease, "SECONDS", 1)
     folder, url, rng = build(num_shards=40), s3.new_url(), random.Random(seed)
     began = time.perf_counter()
     nw.push(folder, url)
@@ -180,7 +184,7 @@ def test_a_build_writes_windows_straight_to_a_bucket(build, s3, tmp_path):
     build("mine/notes", data_dir=url, work_dir=work, num_shards=None)
     assert len(nw.windows("mine/notes", data_dir=url)) == 12
     clips(tmp_path / "in", ["0/new.wav"], 11_900)
-    with pytest.raises(nw.UsageError, match="other content"):
+    with pytest.raises(nw.SourceError, match="has changed"):
         build(data_dir=url, work_dir=tmp_path / "elsewhere")
 
 

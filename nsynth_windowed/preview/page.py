@@ -6,29 +6,28 @@ import jinja2
 
 from nsynth_windowed.config import Config
 from nsynth_windowed.errors import DataError, command
-from nsynth_windowed.opening import Target, open_named, resolve
+from nsynth_windowed.opening import open_named
 from nsynth_windowed.preview import pictures, recording
 from nsynth_windowed.preview.statistics import Statistics
 from nsynth_windowed.progress import size_text
-from nsynth_windowed.sources import official
-from nsynth_windowed.store.catalog import Catalog, data_root, directory_at
 from nsynth_windowed.store.directory import PathLike
-from nsynth_windowed.store.folder import Folder, choose_split
+from nsynth_windowed.store.locations import data_root, data_roots
 from nsynth_windowed.store.notes import Notes
+from nsynth_windowed.store.resolver import Address, FolderCatalog, Name, resolve
 
 _HISTOGRAM_HEIGHT = 160
 
 
 def preview_page(
-    name: str,
+    name: Name,
     split: str | None = None,
     recordings: int = 6,
     data_dir: PathLike | None = None,
     manual_dir: PathLike | None = None,
 ) -> str:
     """The page for a config's name, or for a prepared folder's path."""
-    target, split, notes = _open(name, split, data_dir, manual_dir)
-    catalog, config = target.catalog, target.config
+    address, split, notes = _open(name, split, data_dir, manual_dir)
+    catalog, config = address.catalog, address.config
     if config.is_notes:
         grid = notes.schema.grid
         sizes = {"window_size": -(-5120 // grid) * grid, "hop_size": -(-2048 // grid) * grid}
@@ -77,33 +76,28 @@ def _duration(seconds: float) -> str:
 
 
 def _open(
-    name: str, split: str | None, data_dir: PathLike | None, manual_dir: PathLike | None
-) -> tuple[Target, str, Notes]:
+    name: Name, split: str | None, data_dir: PathLike | None, manual_dir: PathLike | None
+) -> tuple[Address, str, Notes]:
     """The config that a name means, the split to show, and its whole recordings."""
-    found = resolve(name, data_dir)
-    is_path = isinstance(found, Folder)
-    if isinstance(found, Folder):
-        folder, manifest = found, found.manifest
-        data_dir = str(folder).rsplit("/", 3)[0] or "/"
-        found = Target(
-            Catalog([directory_at(data_dir)], manifest.name, manifest.version), folder.config
-        )
-        if folder.config.is_notes and not folder.directory.is_remote:
-            split = choose_split(split, folder.splits, folder)
-            return found, split, Notes.in_folder(folder, split)
-    catalog, config = found.catalog, found.config
-    if catalog.root.is_remote or (is_path and not catalog.folders("notes")):
+    address = resolve(name, data_roots(data_dir))
+    catalog, config = address.catalog, address.config
+    is_path = isinstance(catalog, FolderCatalog)
+    if is_path and not config.is_notes:
+        catalog, data_dir = catalog.at_version(catalog.version), str(catalog.root)
+    splits = catalog.splits(config) if catalog.configs or not is_path else ()
+    at_hand = [
+        one
+        for one in splits
+        if all(catalog.folders_with(*part) for part in catalog.note_parts(config, one))
+    ]
+    if catalog.root.is_remote or (is_path and not at_hand):
         raise DataError(
             f"A preview is made from the dataset's `notes`, on a local disk, and {name} has none "
             "beside it. Pull or build those, and give their path or the config's name."
         )
-    splits = catalog.splits(config)
-    if split is None:
-        inputs = {one: official.inputs_of(catalog, config, one) for one in splits}
-        at_hand = [one for one in splits if all(catalog.holders(*i) for i in inputs[one])]
-        # With nothing at hand, the last split is the smallest download.
-        split = at_hand[0] if at_hand else splits[-1]
-    notes_name = catalog.full_title(config.notes)
+    # With nothing at hand, the last split is the smallest download.
+    split = split or (at_hand[0] if at_hand else splits[-1])
+    notes_name = name if config.is_notes else catalog.full_title(config.notes)
     opened = open_named(notes_name, split, data_dir, download=not is_path, manual_dir=manual_dir)
     assert opened.notes
-    return found, opened.name, opened.notes
+    return address, opened.name, opened.notes

@@ -16,7 +16,7 @@ from typing import Any, Protocol
 
 from isal import igzip_threaded, isal_zlib
 
-from nsynth_windowed.errors import SourceError, call
+from nsynth_windowed.errors import SourceError, call, reading_from
 from nsynth_windowed.progress import bar, size_text
 
 Members = Iterator[tuple[PurePosixPath, bytes]]
@@ -45,13 +45,13 @@ class _Unsafe(Exception):
 
 def is_archive(path: Path) -> bool:
     """Whether a regular file is an archive, or is meant to be one."""
-    with path.open("rb") as file:
+    with reading_from(path), path.open("rb") as file:
         return bool(_MAGIC.match(file.read(512))) or path.suffix.lower() in _SUFFIXES
 
 
 def archive_members(path: Path) -> Members:
     """Each regular file's path and content. Ends only if the whole archive was sound."""
-    with path.open("rb") as file:
+    with reading_from(path), path.open("rb") as file:
         if not (path.is_file() and file.peek(2).startswith(b"PK")):
             yield from tar_members(file, str(path), path.stat().st_size or None)
             return
@@ -103,7 +103,8 @@ def tar_members(
 @contextmanager
 def _explained(name: str) -> Iterator[None]:
     try:
-        yield
+        with reading_from(name):
+            yield
     except _Unsafe as reason:
         raise SourceError(
             f"{name} is refused: {reason}. If you trust it, extract it and give the folder."
@@ -151,7 +152,9 @@ class _Tap(io.RawIOBase):
         self._stream, self._advance = stream, advance
         self._hasher = hashlib.sha256() if hashed else None
         self._pool = ThreadPoolExecutor(1)
-        self._hashing: Future[None] = self._pool.submit(lambda: None)
+        # No thread starts before `close` can end it, or a Ctrl-C here would hang Python's exit.
+        self._hashing: Future[None] = Future()
+        self._hashing.set_result(None)
 
     def readable(self) -> bool:
         return True

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -9,11 +10,19 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from nsynth_windowed.errors import SourceError, UsageError, lines, listing, option, options
+from nsynth_windowed.errors import (
+    SourceError,
+    UsageError,
+    lines,
+    listing,
+    option,
+    options,
+    reading_from,
+)
 from nsynth_windowed.plan.order import recording_keys
 from nsynth_windowed.schema import Array, AudioFormat, Label
-from nsynth_windowed.sources.convert import Conversion, frames_after, require_convertible
-from nsynth_windowed.sources.decode import DECODER, Header, Stretch, decode
+from nsynth_windowed.sources.audio.convert import Conversion, frames_after, require_convertible
+from nsynth_windowed.sources.audio.decode import DECODER, Header, Stretch, decode
 from nsynth_windowed.sources.recording import (
     BadRecording,
     Part,
@@ -57,17 +66,17 @@ class AudioFile:
 
 def identity_now(path: Path) -> str:
     """A file's identity, or "" if it is gone."""
-    try:
-        return file_identity(path)
-    except OSError:
-        return ""
+    with reading_from(path), suppress(PermissionError):
+        if path.exists():
+            return file_identity(path)
+    return ""
 
 
 def file_digest(path: Path) -> str:
-    try:
-        return digest_of_blocks(file_blocks(path)) if path.is_file() else "unreadable"
-    except OSError:
-        return "unreadable"
+    with reading_from(path), suppress(PermissionError):
+        if path.is_file():
+            return digest_of_blocks(file_blocks(path))
+    return "unreadable"
 
 
 def changed_error(names: list[str]) -> SourceError:

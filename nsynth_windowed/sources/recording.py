@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from nsynth_windowed.schema import Array, AudioFormat, Label
 
 
@@ -70,3 +72,15 @@ class Source(abc.ABC):
     def conclude(self, remarks: Remarks) -> None:
         """Raise if what was read must not be stored."""
         return
+
+
+class UnreadSource(Source):
+    """Stands in for a source that a dry run would use up, or would have to prepare."""
+
+    audio, labels = AudioFormat(16000, 1), ()
+
+    def parts(self) -> list[Part]:
+        return []
+
+    def lengths(self) -> Array:
+        return np.zeros(1, np.int64)

@@ -3,18 +3,19 @@
 import base64
 import functools
 import hashlib
+import itertools
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Protocol
 from urllib.parse import urlsplit
 
 import numpy as np
 
-from nsynth_windowed.errors import StoreError, UsageError, listing
+from nsynth_windowed.errors import DeniedError, StoreError, UsageError, listing
 from nsynth_windowed.store import relay
 from nsynth_windowed.store.directory import Block, changed_file_error
 from nsynth_windowed.threads import stop_if_cancelled
@@ -39,14 +40,24 @@ _KEY_ADVICE = {
     "az": "Check AZURE_STORAGE_ACCOUNT_NAME and AZURE_STORAGE_ACCOUNT_KEY, or set "
     "AZURE_SKIP_SIGNATURE=false to use this machine's identity.",
 }
+CONDITIONAL_ADVICE = "Writing needs conditional puts. Build on a disk, and copy with another tool."
+# Google's cloud would go on serving a public file for an hour after it has changed.
+_UNCACHED = {"Cache-Control": "no-cache"}
 
 
 class Upload(NamedTuple):
-    """A file in a bucket: a tag that changes when it does, and its digest if we uploaded it."""
+    """A file in a bucket, and its ETag, which changes when the file does."""
 
     size: int
     tag: str
-    digest: str | None
+
+
+# What a store needs to tell that a file is still as it was read or written.
+Revision = dict[str, str]
+
+
+class Held(Protocol):
+    def require_held(self) -> None: ...
 
 
 class _Passing(StoreError):
@@ -55,10 +66,15 @@ class _Passing(StoreError):
 
 @dataclass(frozen=True)
 class Bucket:
-    """A folder at a URL. It holds no password or signed query, so it can be shown and pickled."""
+    """A folder at a URL. It holds no password or signed query, so it can be shown and pickled.
+
+    Attributes:
+        lease: If there is one, nothing is written or deleted once it is lost.
+    """
 
     root: str
     prefix: str = ""
+    lease: Held | None = field(default=None, compare=False, repr=False)
     is_remote: ClassVar[bool] = True
 
     @classmethod
@@ -79,7 +95,13 @@ class Bucket:
         return f"{self.root}/{self.prefix}".rstrip("/")
 
     def __truediv__(self, name: str) -> "Bucket":
-        return Bucket(self.root, f"{self.prefix}{name}/")
+        return Bucket(self.root, f"{self.prefix}{name}/", self.lease)
+
+    @property
+    def parent(self) -> "Bucket":
+        parts = urlsplit(os.environ.get(_secret_variable(self.root), self.root))
+        path = f"{parts.path.rstrip('/')}/{self.prefix}".rstrip("/")
+        return Bucket.at(parts._replace(path=path.rpartition("/")[0]).geturl())
 
     @property
     def is_web(self) -> bool:
@@ -114,40 +136,87 @@ class Bucket:
     def find(self, depth: int) -> list[str] | None:
         if self.is_web:
             return None
-        paths = (path.removeprefix(self.prefix) for path in self._request(_list, ""))
-        return [path for path in paths if path.count("/") == depth and not _is_hidden(path)]
+        return [
+            path for path in self.uploads() if path.count("/") == depth and not _is_hidden(path)
+        ]
+
+    def uploads(self) -> dict[str, Upload]:
+        """Every file below this folder, hidden or not, by its path."""
+        found = {} if self.is_web else self._request(_list, "")
+        return {path.removeprefix(self.prefix): upload for path, upload in found.items()}
 
     def describe(self, name: str) -> Upload:
         """What the store knows of a file."""
         return self._request(_head, name)
 
-    def write(self, name: str, blocks: Iterable[Block], digest: str | None = None) -> None:
+    def write(self, name: str, blocks: Iterable[Block]) -> None:
         self.require_writable()
-        attributes = {"digest": digest} if digest else {}
         parts = _in_parts(blocks)
         first, second = next(parts), next(parts, None)
         if second is None:
-            self._request(_put, name, first, attributes)
-            return
+            _with_retries(lambda: self._write_whole(name, first))
+        else:
+            self._write_parts(name, itertools.chain([first, second], parts))
+
+    def _write_whole(self, name: str, content: Block) -> None:
+        # The condition keeps a put that was long on its way from undoing a later writer's.
+        expected = None
+        with suppress(FileNotFoundError):
+            expected = self._request(_head_revision, name)
+        self._require_lease()
+        with _Explained(self, name):
+            written = relay.call(_put_if, self.root, self.prefix + name, content, expected)
+        if not written:
+            raise _Passing(f"Somebody else is writing {self}/{name}. Run this again.")
+        self._require_stored(name, written["e_tag"].strip('"'), _md5_tag([_md5(content)]))
+
+    def _require_lease(self) -> None:
+        if self.lease:
+            self.lease.require_held()
+
+    def _write_parts(self, name: str, parts: Iterator[Block]) -> None:
+        digests: list[bytes] = []
         failures: list[BaseException] = []
 
-        def all_parts() -> Iterator[Block]:
+        def hashed_parts() -> Iterator[Block]:
             try:
-                yield from (first, second)
-                yield from parts
+                for part in parts:
+                    digests.append(_md5(part))
+                    yield part
+                self._require_lease()
             except Exception as error:
                 failures.append(error)  # obstore would wrap it beyond recognition.
                 raise
 
         try:
             with _Explained(self, name):
-                _put(self.root, self.prefix + name, all_parts(), attributes)
+                tag = _put_parts(self.root, self.prefix + name, hashed_parts())
         finally:
             if failures:
                 raise failures[0]
+        self._require_stored(name, tag, _md5_tag(digests))
+
+    def _require_stored(self, name: str, tag: str, sent: str) -> None:
+        # Not every store's tag is a checksum, so only the bytes can show that they differ.
+        if tag != sent and checksum_tag(self.blocks(name)) != sent:
+            self.delete([name])
+            raise _Passing(f"{self}/{name} arrived damaged, and was deleted. Run this again.")
+
+    def read_revision(self, name: str) -> tuple[bytes, Revision]:
+        """A small file, and its revision."""
+        return self._request(_get_revision, name)
+
+    def write_if(self, name: str, content: bytes, expected: Revision | None) -> Revision | None:
+        """Write a small file if it has this revision, or with None, if it is absent.
+
+        Returns:
+            Its new revision, or None if it was not as expected.
+        """
+        return self._request(_put_if, name, content, expected)
 
     def delete(self, names: Iterable[str]) -> None:
         for name in names:
+            self._require_lease()
             with suppress(FileNotFoundError):
                 self._request(_delete, name)
 
@@ -163,10 +232,22 @@ class Bucket:
             with _Explained(self, name):
                 return relay.call(operation, self.root, self.prefix + name, *arguments)
 
-        try:
-            return attempt()
-        except _Passing:
-            return _retrying()(attempt)
+        return _with_retries(attempt)
+
+
+def checksum_tag(blocks: Iterable[Block]) -> str:
+    """The tag that S3 gives these bytes, if they are uploaded as `Bucket.write` does it."""
+    return _md5_tag([_md5(part) for part in _in_parts(blocks)])
+
+
+def _md5(part: Block) -> bytes:
+    return hashlib.md5(part, usedforsecurity=False).digest()
+
+
+def _md5_tag(digests: list[bytes]) -> str:
+    if len(digests) == 1:
+        return digests[0].hex()
+    return f"{_md5(b''.join(digests)).hex()}-{len(digests)}"
 
 
 def _is_hidden(path: str) -> bool:
@@ -174,16 +255,24 @@ def _is_hidden(path: str) -> bool:
 
 
 def _in_parts(blocks: Iterable[Block]) -> Iterator[Block]:
-    """The same bytes in parts that are large enough to upload. There is at least one."""
-    part, is_first = bytearray(), True
+    """The same bytes in parts of one size, but for the last. There is at least one."""
+    part = bytearray()
     for block in blocks:
         stop_if_cancelled()
-        part += block
-        if len(part) >= _PART_BYTES:
+        rest = memoryview(block)
+        while len(rest) > (room := _PART_BYTES - len(part)):
+            part += rest[:room]
             yield memoryview(part)
-            part, is_first = bytearray(), False
-    if part or is_first:
-        yield memoryview(part)
+            part, rest = bytearray(), rest[room:]
+        part += rest
+    yield memoryview(part)
+
+
+def _with_retries(attempt: Callable[[], Any]) -> Any:
+    try:
+        return attempt()
+    except _Passing:
+        return _retrying()(attempt)
 
 
 def _retrying() -> Any:
@@ -221,7 +310,10 @@ class _Explained:
         scheme = self.bucket.root.partition(":")[0]
         if reply.startswith(("401", "403")) or re.search("Missing(Sec|Acc)|token request", text):
             advice = _KEY_ADVICE.get(scheme, "Check the URL's password or signature.")
-            problem = f"Access to {where} is denied ({reply or 'no valid key'}). {advice}"
+            cause = reply or "no valid key"
+            raise DeniedError(f"Access to {where} is denied ({cause}). {advice}") from None
+        if reply.startswith("501"):
+            problem = f"The store cannot do what {where} needs ({reply}). {CONDITIONAL_ADVICE}"
         elif reply.startswith("416"):
             raise changed_file_error(where) from None
         elif re.search("RangeNotSupported|NotPartial|Range request not supported", text):
@@ -258,6 +350,8 @@ def _connect(url: str, settings: tuple[tuple[str, str], ...], stall_seconds: flo
     pattern = _KEY_VARIABLES.get(parts.scheme)
     if pattern and not any(re.fullmatch(pattern, name) for name, _ in settings):
         config["skip_signature"] = True
+    if parts.scheme == "s3" and "AWS_UNSIGNED_PAYLOAD" not in os.environ:
+        config["unsigned_payload"] = True  # Each upload is checked by its tag, so one hash will do.
     pause = timedelta(seconds=FIRST_PAUSE_SECONDS)
     client: Any = {
         "allow_http": True,
@@ -282,25 +376,48 @@ def _get(root: str, path: str, start: int = 0, stop: int | None = None) -> Block
     return memoryview(_store(root).get_range(path, start=start, end=stop))
 
 
+def _get_revision(root: str, path: str) -> tuple[bytes, Revision]:
+    result = _store(root).get(path)
+    return bytes(result.bytes()), _revision(result.meta)
+
+
+def _head_revision(root: str, path: str) -> Revision:
+    return _revision(_store(root).head(path))
+
+
+def _revision(meta: Any) -> Revision:
+    return {key: meta[key] for key in ("e_tag", "version") if meta[key]}
+
+
 def _head(root: str, path: str) -> Upload:
-    result = _store(root).get(path, options={"head": True})
-    tag = result.meta["e_tag"] or str(result.meta["last_modified"])
-    return Upload(result.meta["size"], tag, result.attributes.get("digest"))
+    return _upload(_store(root).head(path))
 
 
-def _list(root: str, prefix: str) -> list[str]:
-    return [entry["path"] for entry in _store(root).list(prefix or None).collect()]
+def _list(root: str, prefix: str) -> dict[str, Upload]:
+    return {meta["path"]: _upload(meta) for meta in _store(root).list(prefix or None).collect()}
 
 
-def _put(root: str, path: str, data: Block | Iterator[Block], attributes: dict[str, str]) -> None:
-    _store(root).put(
-        path,
-        data,
-        attributes=attributes,
-        use_multipart=isinstance(data, Iterator),
-        chunk_size=_PART_BYTES,
-        max_concurrency=2,
+def _upload(meta: Any) -> Upload:
+    return Upload(meta["size"], (meta["e_tag"] or str(meta["last_modified"])).strip('"'))
+
+
+def _put_parts(root: str, path: str, parts: Iterator[Block]) -> str:
+    result = _store(root).put(
+        path, parts, use_multipart=True, chunk_size=_PART_BYTES, max_concurrency=2
     )
+    return (result["e_tag"] or "").strip('"')
+
+
+def _put_if(root: str, path: str, content: Block, expected: Revision | None) -> Revision | None:
+    from obstore.exceptions import AlreadyExistsError, PreconditionError
+
+    attributes = _UNCACHED if path.endswith((".json", ".lock")) else {}
+    with suppress(AlreadyExistsError, PreconditionError):
+        result = _store(root).put(
+            path, content, attributes=attributes, mode=expected or "create", use_multipart=False
+        )
+        return _revision(result)
+    return None
 
 
 def _delete(root: str, path: str) -> None:

@@ -3,13 +3,25 @@
 import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from nsynth_windowed.store.directory import Block, Disk
 
 _CHECKED = "checked.json"
+_is_frozen = False
+
+
+@contextmanager
+def frozen_caches() -> Iterator[None]:
+    """Remember nothing, in any thread, as a dry run must."""
+    global _is_frozen
+    before, _is_frozen = _is_frozen, True
+    try:
+        yield
+    finally:
+        _is_frozen = before
 
 
 @dataclass(frozen=True)
@@ -35,6 +47,8 @@ class Cache:
 
     def writable_folders(self) -> Iterator[Path]:
         """The folders that this user may write to, the best first."""
+        if _is_frozen:
+            return
         with suppress(OSError):
             if self.dataset_folder and self.dataset_folder.stat().st_uid == os.geteuid():
                 yield self.dataset_folder / ".cache"

@@ -1,84 +1,26 @@
-"""The one answer to "what is prepared here?", for one version of one dataset."""
+"""The one answer to "what is prepared here?", for one version of one dataset.
+
+It changes no prepared data. Only the folders' disposable cache remembers what they have checked.
+"""
 
 import fnmatch
-import json
-import os
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import NamedTuple
 
-from nsynth_windowed.config import (
-    DATASET,
-    SPLITS,
-    VERSION,
-    Config,
-    stored_config,
-    version_numbers,
-)
+from nsynth_windowed.config import DATASET, NOTES, VERSION, Config
 from nsynth_windowed.errors import DataError, UsageError, call, command, listing, option
-from nsynth_windowed.store.bucket import Bucket
-from nsynth_windowed.store.cache import Cache
-from nsynth_windowed.store.directory import Directory, Disk, PathLike, is_url, local_path
+from nsynth_windowed.names import BUILT_IN, Dataset, version_numbers
+from nsynth_windowed.store.content import DISPUTED, Content, agree, content_of, joined
+from nsynth_windowed.store.directory import Directory
 from nsynth_windowed.store.folder import Folder, ReplacedError
+from nsynth_windowed.store.locations import (
+    Place,
+    holds_our_files,
+    places_in,
+    version_directories,
+)
 from nsynth_windowed.store.manifest import MANIFEST, repair_advice
-
-# Where TFDS keeps a dataset's default config, and beside it our list for servers that cannot list.
-_SETTINGS, _DEFAULT_FILE, _LIST_FILE = ".config", "metadata.json", "prepared.json"
-# Where a folder lies for the instant in which a new one takes its place.
-REPLACED = "replaced"
-_HOME_FOLDER = "~/tensorflow_datasets"
-
-
-class Listed(NamedTuple):
-    """A folder that is there, whole or not."""
-
-    root: Directory
-    config: Config
-    version: str
-
-
-def directory_at(location: PathLike) -> Directory:
-    """The folder that a path or a URL names."""
-    return Bucket.at(os.fspath(location)) if is_url(location) else Disk(local_path(location))
-
-
-def data_root(data_dir: PathLike | None) -> Directory:
-    """The data folder, with the default that TFDS has."""
-    return directory_at(data_dir or os.environ.get("TFDS_DATA_DIR") or _HOME_FOLDER)
-
-
-def work_root(work_dir: PathLike | None) -> Disk:
-    """The local data folder that holds the notes while a build writes to a URL."""
-    root = data_root(work_dir)
-    return root if isinstance(root, Disk) else Disk(local_path(work_dir or _HOME_FOLDER))
-
-
-def folder_at(directory: Directory) -> Folder:
-    """The prepared folder at a path or URL, or the latest version in it."""
-    names = directory.find(0)
-    if names is not None and MANIFEST not in names and not holds_our_files(directory):
-        versions = {path.partition("/")[0] for path in directory.find(1) or ()}
-        versions = set(filter(version_numbers, versions))
-        if versions:
-            directory = directory / max(versions, key=version_numbers)
-    try:
-        place = _local_place(directory) if isinstance(directory, Disk) else None
-        return Folder(place or directory)
-    except FileNotFoundError:
-        if holds_our_files(directory):
-            raise DataError(f"{directory}/{MANIFEST} is missing. {repair_advice()}") from None
-    except NotADirectoryError:
-        pass
-    raise DataError(
-        f"{directory} is not a prepared folder. Give the one that holds {MANIFEST}, "
-        f"or a name such as {DATASET}/{Config().name}."
-    )
-
-
-def staging_name(version: str) -> str:
-    """The hidden folder beside a version in which that version is built."""
-    return f".{version}.staging"
+from nsynth_windowed.store.register import Register
 
 
 class Catalog:
@@ -91,8 +33,10 @@ class Catalog:
 
     def __init__(self, roots: Sequence[Directory], name: str, version: str | None = None) -> None:
         self.roots, self.root, self.name = tuple(roots), roots[0], name
+        self.declared = BUILT_IN.get(name, Dataset())
+        self.register = Register(self.root / name)
         self._folders: dict[Config, Folder | DataError | None] = {}
-        self.version = self._resolve(version or "*.*.*")
+        self.version = self._matching_version(version or "*.*.*")
 
     def __reduce__(self) -> tuple[object, ...]:
         return Catalog, (self.roots, self.name, self.version)
@@ -101,26 +45,19 @@ class Catalog:
         """A new look at the same dataset."""
         return Catalog(self.roots, self.name, version)
 
-    def _resolve(self, wanted: str) -> str:
-        major = VERSION.split(".")[0]
-        known = [VERSION]
-        if not self.is_official and "*" in wanted:
-            known = self.versions or known
-        elif not self.is_official and version_numbers(wanted)[:1] == (int(major),):
-            known = [wanted]
-        matching = fnmatch.filter(known, wanted)
-        if matching:
-            return matching[-1]
-        if self.is_official or "*" in wanted:
+    def _matching_version(self, wanted: str) -> str:
+        known = list(self.declared.versions)
+        if not known and "*" in wanted:
+            known = self.versions or [VERSION]
+        if not known and version_numbers(wanted)[:1] != version_numbers(VERSION)[:1]:
+            raise UsageError(
+                f"{wanted!r} cannot be a version here. Write it like {VERSION[0]}.1.0: the first "
+                "number belongs to the window rule, and the second counts revisions of the source."
+            )
+        matching = fnmatch.filter(known or [wanted], wanted)
+        if not matching:
             raise UsageError(f"{self.name} has no version {wanted}. Ask for {listing(known)}.")
-        raise UsageError(
-            f"{wanted!r} cannot be a version here. Write it like {major}.1.0: the first "
-            "number belongs to the window rule, and the second counts revisions of the source."
-        )
-
-    @property
-    def is_official(self) -> bool:
-        return self.name == DATASET
+        return matching[-1]
 
     def title(self, config: Config) -> str:
         """The config's name, with the dataset's."""
@@ -128,35 +65,30 @@ class Catalog:
 
     def full_title(self, config: Config) -> str:
         """The config's name, with the version too where there may be several."""
-        return self.title(config) if self.is_official else f"{self.title(config)}:{self.version}"
+        return self.title(config) + ("" if self.declared.versions else f":{self.version}")
+
+    def place(self, config: Config) -> Place:
+        """Where a build puts the config."""
+        return Place(self.root, self.name, config, self.version)
 
     def directory(self, config: Config) -> Directory:
-        """Where a build puts the config."""
-        return self.root / self.name / config.name / self.version
+        return self.place(config).directory
 
     @cached_property
-    def cache(self) -> Cache:
-        return self._cache_at(self.root)
+    def places(self) -> list[Place]:
+        """The dataset's folders of every version, whole or not."""
+        return [place for root in self.roots for place in places_in(root, self.name)]
 
-    def _cache_at(self, root: Directory) -> Cache:
-        return Cache(self.name, root.file(self.name) if isinstance(root, Disk) else None)
-
-    @cached_property
-    def listed(self) -> list[Listed]:
-        """The dataset's folders of every version."""
-        found = []
-        for root in self.roots:
-            for config_name, version in sorted(_version_folders(root / self.name) or ()):
-                config = stored_config(config_name)
-                if config and version_numbers(version)[:1] == version_numbers(VERSION)[:1]:
-                    found.append(Listed(root, config, version))
-        return found
+    @property
+    def is_ours(self) -> bool:
+        """Whether some folder of this name was made by this package, and not by another builder."""
+        return any(p.root.is_remote or holds_our_files(p.directory) for p in self.places)
 
     @property
     def versions(self) -> list[str]:
         """The versions that have a folder, oldest first."""
-        versions = sorted({entry.version for entry in self.listed}, key=version_numbers)
-        if not versions and self.root.is_remote and self._stored_default():
+        versions = sorted({place.version for place in self.places}, key=version_numbers)
+        if not versions and self.register.default_config() and self.root.find(0) is None:
             raise DataError(
                 f"{self.root} does not list the versions of {self.name}. Give one, as in "
                 f"{self.name}:{VERSION}, or put the data there with `nsynth-windowed push`."
@@ -166,20 +98,28 @@ class Catalog:
     @property
     def configs(self) -> list[Config]:
         """The configs that have a folder of this version, whole or not."""
-        listed = [entry.config for entry in self.listed if entry.version == self.version]
-        added = [config for config, folder in self._folders.items() if folder]
-        return list(dict.fromkeys(listed + added))
+        return list(dict.fromkeys(p.config for p in self.places if p.version == self.version))
 
-    def add(self, folder: Folder) -> None:
-        """Take a folder that a build has just made for its config's, wherever it lies."""
-        self._folders[folder.config] = folder
-
-    def forget(self, config: Config) -> None:
-        """Take a config's folder for absent, since it is about to be made again."""
-        self._folders[config] = None
+    def default_config(self) -> Config:
+        """What the dataset's bare name means."""
+        stored = (Register(root / self.name).default_config() for root in self.roots)
+        config = self.declared.default_config or next(filter(None, stored), None)
+        if not config and not self.configs:
+            raise self.unknown()
+        return config or min(self.configs, key=lambda one: one.is_notes)
 
     def folder(self, config: Config) -> Folder | None:
         """The config's folder, if there is one, current or not. An error if it cannot be read."""
+        self.require_readable([config])
+        return next(iter(self.folders([config])), None)
+
+    def require_readable(self, configs: Iterable[Config]) -> None:
+        """Raise the error of the first of these configs whose folder is there but unreadable."""
+        for found in map(self._folder_or_error, configs):
+            if isinstance(found, DataError):
+                raise found
+
+    def _folder_or_error(self, config: Config) -> Folder | DataError | None:
         if config not in self._folders:
             try:
                 self._folders[config] = self._find(config)
@@ -187,119 +127,116 @@ class Catalog:
                 raise
             except DataError as error:
                 self._folders[config] = error
-        found = self._folders[config]
-        if isinstance(found, DataError):
-            raise found
-        return found
+        return self._folders[config]
 
     def _find(self, config: Config) -> Folder | None:
-        found = [folder for root in self.roots if (folder := self._open(root, config))]
+        found = []
+        for root in self.roots:
+            directory = Place(root, self.name, config, self.version).directory
+            folder = read_folder(directory, self.recorded)
+            if folder and (folder.config, folder.manifest.version) != (config, self.version):
+                raise DataError(
+                    f"{directory} holds {folder.manifest.full_name}. Move it to the folder of that "
+                    "config and version."
+                )
+            found += [folder] if folder else []
         if len({folder.manifest.fingerprint for folder in found}) > 1:
             raise DataError(
                 f"{self.full_title(config)} has different content in {listing(found)}. "
                 f"Choose one with {option('data_dir')}."
             )
+        if found and not agree(found[0].content, self.recorded):
+            self._require_same_record()
         return found[0] if found else None
 
-    def _open(self, root: Directory, config: Config) -> Folder | None:
-        directory = root / self.name / config.name / self.version
-        place = _local_place(directory) if isinstance(directory, Disk) else directory
-        if place is None:
-            return None
-        try:
-            folder = Folder(place, self._cache_at(root))
-        except FileNotFoundError:
-            if place.is_remote:
-                return None  # An upload writes its manifest last.
-            if MANIFEST in (place.find(0) or [MANIFEST]):
-                raise ReplacedError(f"{directory} is being replaced. Open it again.") from None
-            raise DataError(f"{directory}/{MANIFEST} is missing. {repair_advice()}") from None
-        except OSError as error:
-            raise DataError(
-                f"{directory} is unreadable ({error.strerror}). Ask its owner for access."
-            ) from None
-        if (folder.config, folder.manifest.version) != (config, self.version):
-            raise DataError(
-                f"{directory} holds {folder.manifest.full_name}. Move it to the folder of that "
-                "config and version."
-            )
-        return folder
+    def folders(self, configs: Sequence[Config] | None = None) -> list[Folder]:
+        """Those of these configs' folders, or of all, that can be read."""
+        found = map(self._folder_or_error, self.configs if configs is None else configs)
+        return [folder for folder in found if isinstance(folder, Folder)]
 
-    def folders(self, rule: str | None = None) -> list[Folder]:
-        """The folders that can be read. A damaged one must not stop work on the others."""
-        found = []
-        for config in self.configs:
-            try:
-                found.append(self.folder(config) if rule in (None, config.rule) else None)
-            except ReplacedError:
-                raise
-            except DataError:
-                continue
-        return [folder for folder in found if folder]
+    @cached_property
+    def recorded(self) -> Content:
+        """What the version is recorded to be."""
+        return self._read_record()
+
+    def _read_record(self) -> Content:
+        return joined(Register(root / self.name).content(self.version) for root in self.roots)
+
+    def _require_same_record(self) -> None:
+        if self._read_record() != self.recorded:
+            raise ReplacedError(f"{self.name}:{self.version} is being replaced. Open it again.")
+
+    @cached_property
+    def established(self) -> Content:
+        """What the version is by its record, and where that is silent, by its notes."""
+        notes = self.folders([config for config in self.configs if config.is_notes])
+        return _extended(self.recorded, notes)
+
+    def content(self, config: Config) -> Content:
+        """What the version is, as far as it bears on a config. If need be, the windows tell."""
+        if content_of(config, {}).keys() <= self.recorded.keys():
+            return self.recorded
+        # A server that cannot list may have the config all the same.
+        return _extended(self.established, self.folders([*self.configs, config]))
+
+    def is_current(self, folder: Folder) -> bool:
+        """Whether a folder was cut from the recordings that the version has."""
+        return agree(folder.content, self.content(folder.config))
 
     def prepared(self, config: Config) -> Folder | None:
-        """The config's folder, unless it is missing or was cut from other notes than those here."""
+        """The config's folder, unless it is missing or outdated."""
         folder = self.folder(config)
         return folder if folder and self.is_current(folder) else None
 
-    def is_current(self, folder: Folder) -> bool:
-        """Whether a folder has the recordings that the notes here have, if there are any."""
-        for split, entry in folder.splits.items():
-            notes = self._with_split(folder.config.notes, split)
-            if notes and notes[0].splits[split].fingerprint != entry.notes_fingerprint:
-                return False
-        return True
+    def folders_with(self, config: Config, split: str) -> list[Folder]:
+        """The current folders that have this split's shards, under any subset, _pcm or not.
 
-    def holders(self, config: Config, split: str) -> list[Folder]:
-        """The current folders that have this split's shards, under any subset, _pcm or not."""
-        return list(filter(self.is_current, self._with_split(config, split)))
-
-    def _with_split(self, config: Config, split: str) -> list[Folder]:
-        """Those folders, current or not. First comes the one that the others were linked from."""
-        first_subset = config.collection or (split if self.is_official else None)
-        if self.root.is_remote:
-            with suppress(DataError):
-                self.folder(config)  # A server that cannot list may have it all the same.
-        found = [
-            folder
-            for folder in self.folders(config.rule)
-            if folder.config.collection == config.collection and split in folder.splits
+        First comes the one that the others were linked from.
+        """
+        alike = [
+            one
+            for one in dict.fromkeys([*self.configs, config])
+            if (one.rule, one.collection) == (config.rule, config.collection)
         ]
-        return sorted(found, key=lambda f: (f.config.pcm, f.config.subset != first_subset))
+        first_subset = self.declared.decoded_into(config, split).subset
+        alike.sort(key=lambda one: (one.pcm, one.subset != first_subset))
+        return [f for f in self.folders(alike) if split in f.splits and self.is_current(f)]
 
-    def whole_holder(self, config: Config, split: str) -> Folder | None:
-        """The first holder whose copy of the split passes its check. An error if all fail."""
-        failures = []
-        for folder in self.holders(config, split):
-            try:
-                folder.require_whole(folder.splits[split].files)
+    def whole_folder_with(self, config: Config, split: str) -> Folder | None:
+        """The first of those whose copy of the split passes its check. An error if all fail."""
+        folders = self.folders_with(config, split)
+        for folder in folders:
+            if folder.directory.is_remote or not folder.faults(folder.splits[split].files):
                 return folder
-            except ReplacedError:
-                raise
-            except DataError as error:
-                failures.append(error)
-        if failures:
-            raise failures[0]
+        if folders:
+            raise folders[0].complaint(folders[0].faults(folders[0].splits[split].files))
         return None
+
+    def note_parts(self, config: Config, split: str) -> list[tuple[Config, str]]:
+        """The notes, as (config, split), that a split is cut from, be they prepared or not."""
+        if config.is_selection and not self.folders_with(config.notes, split):
+            return [(NOTES, part) for part in self.declared.splits]
+        return [(config.notes, split)]
 
     def splits(self, config: Config) -> tuple[str, ...]:
         """The splits that a config has, or would have once built."""
-        if self.is_official:
-            return (config.subset,) if config.subset in SPLITS else SPLITS
-        with suppress(DataError):
-            self.folder(config)  # A server that cannot list may have it all the same.
-        folders = list(filter(self.is_current, self.folders()))
-        present = {split for folder in folders for split in folder.splits}
+        if self.declared.splits:
+            return config.possible_splits
+        content = self.content(config)
+        present = [split for split in NOTES.possible_splits if content.get(split)]
         if not present:
-            for unreadable in self.configs:
-                self.folder(unreadable)
+            self.require_readable(self.configs)
             raise self.unknown()
-        if config.subset and config.subset not in present:
+        return self.splits_among(present, config)
+
+    def splits_among(self, present: Sequence[str], config: Config) -> tuple[str, ...]:
+        """The splits that a config has of a dataset that has these."""
+        if config.subset and config.subset not in (*present, *self.declared.subsets):
             raise UsageError(
                 f"{self.name} has no subset {config.subset!r}, only the splits "
                 f"{listing(sorted(present))}. Ask for {self.title(config.replace(subset=None))}."
             )
-        return tuple(s for s in SPLITS if s in present and config.subset in (None, s))
+        return tuple(split for split in config.possible_splits if split in present)
 
     def unknown(self) -> DataError:
         """The error for a dataset, or a version of one, that has no folder at all."""
@@ -313,9 +250,11 @@ class Catalog:
 
     def missing(self, config: Config, advice: str) -> DataError:
         """The error for a config that is not prepared. At a URL, the advice is to pull."""
-        if not self.is_official and not self.configs:
+        for folder in self.folders([config]):
+            return self.outdated(folder)
+        if not self.declared.splits and not self.configs:
             return self.unknown()
-        others = [f.config for f in self.folders() if self.is_current(f)]
+        others = [folder.config for folder in self.folders() if self.is_current(folder)]
         if self.root.is_remote:
             notes = [c for c in others if c.is_notes and c.collection == config.collection]
             nearest = min(notes, key=lambda c: c.subset != config.subset, default=config.notes)
@@ -324,111 +263,66 @@ class Catalog:
                 f"`{command('pull', self.full_title(nearest), self.root)}`, and leave out "
                 f"{option('data_dir')}."
             )
-        stale = " with the notes that are there" if config in self.configs else ""
         return DataError(
-            f"{self.full_title(config)} is not prepared in {listing(self.roots)}{stale}. "
+            f"{self.full_title(config)} is not prepared in {listing(self.roots)}. "
             f"Prepared there: {listing(c.name for c in others) or 'nothing of it'}. {advice}"
         )
 
-    def default_config(self) -> Config:
-        """What the dataset's bare name means."""
-        if self.is_official:
-            return Config()
-        config = self._stored_default() or min(self.configs, key=lambda c: c.is_notes, default=None)
-        if not config:
-            raise self.unknown()
-        return config
+    def outdated(self, folder: Folder) -> DataError:
+        """The error for a folder that is not current."""
+        content = self.content(folder.config)
+        if any(content[key] == DISPUTED for key in folder.content):
+            rivals = [other for other in self.folders() if not agree(other.content, folder.content)]
+            return DataError(
+                f"{folder} has other recordings than {listing(rivals, 3)}, and nothing records "
+                f"which are those of {self.name}:{self.version}. Remove the wrong folders, or "
+                "open one by its path."
+            )
+        return DataError(
+            f"{folder} is outdated: {self.name}:{self.version} now has other recordings than it "
+            f"was cut from. With {option('overwrite', True)}, copy it again, or build it from the "
+            "current notes or source. "
+            f"If all the version's folders were replaced by hand, delete "
+            f"{self.register.content_file(self.version)}."
+        )
 
-    def _stored_default(self) -> Config | None:
-        for root in self.roots:
-            with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
-                settings = json.loads((root / self.name / _SETTINGS).read(_DEFAULT_FILE))
-                return stored_config(settings["default_config_name"])
-        return None
 
-    def record_change(self, offered_default: Config | None = None) -> None:
-        """Bring the dataset's own two files up to date, after folders have come or gone.
+def _extended(known: Content, folders: Sequence[Folder]) -> Content:
+    """What is known, and what those folders add that agree with it."""
+    return joined(folder.content for folder in folders if agree(folder.content, known)) | known
 
-        The first window config becomes the default. Until there is one, `notes` is.
-        """
-        now = Catalog([self.root], self.name, self.version)
-        settings = self.root / self.name / _SETTINGS
-        if not now.listed:
-            settings.delete([_DEFAULT_FILE, _LIST_FILE])
-            return
-        present = [entry.config for entry in now.listed]
-        preferred = [now._stored_default(), offered_default, *present]
-        candidates = [config for config in preferred if config and config in present]
-        window_configs = [config for config in candidates if not config.is_notes]
-        default = Config() if self.is_official else (window_configs or candidates)[0]
-        contents = {
-            _DEFAULT_FILE: {"default_config_name": default.name},
-            _LIST_FILE: [f"{entry.config.name}/{entry.version}" for entry in now.listed],
-        }
-        for name, value in contents.items():
-            content = json.dumps(value).encode()
-            with suppress(FileNotFoundError):
-                if settings.read(name) == content:
-                    continue
-            settings.write(name, [content])
+
+def read_folder(directory: Directory, recorded: Content) -> Folder | None:
+    """The folder in a version's place. While a commit is under way, the one that is recorded."""
+    first = None
+    for candidate in version_directories(directory):
+        folder = _read_manifest(candidate)
+        if not folder or agree(folder.content, recorded):
+            return folder
+        first = first or folder
+    return first
+
+
+def _read_manifest(directory: Directory) -> Folder | None:
+    try:
+        return Folder(directory)
+    except OSError as error:
+        is_missing = isinstance(error, FileNotFoundError)
+        if is_missing and directory.is_remote:
+            return None  # An upload writes its manifest last.
+        names = directory.find(0)
+        if is_missing and names and MANIFEST not in names:
+            raise DataError(f"{directory}/{MANIFEST} is missing. {repair_advice()}") from None
+        if is_missing and (names or directory not in version_directories(directory)):
+            raise ReplacedError(f"{directory} is being replaced. Open it again.") from None
+        raise DataError(
+            f"{directory} cannot be read ({error.strerror}). Check what it is or links to, or ask "
+            "its owner for access."
+        ) from None
 
 
 def dataset_names(root: Directory) -> list[str]:
     """The datasets of ours in a data folder. A server that cannot list shows only NSynth."""
-    if isinstance(root, Disk):
-        names = sorted(root.find(0))
-        return [name for name in names if is_ours(Catalog([root], name, VERSION))]
-    paths = root.find(3)
-    if paths is None:
-        return [DATASET] if _version_folders(root / DATASET) else []
-    return sorted({path.split("/")[0] for path in paths if path.endswith(f"/{MANIFEST}")})
-
-
-def is_ours(catalog: Catalog) -> bool:
-    """Whether some folder of this name was made by this package, and not by another builder."""
-    return any(
-        root.is_remote or holds_our_files(root / catalog.name / config.name / version)
-        for root, config, version in catalog.listed
-    )
-
-
-def holds_our_files(directory: Directory) -> bool:
-    """Whether a folder was made by this package, be it whole or not."""
-    if any(
-        name.endswith((".windows.arrow", ".recordings.arrow")) for name in directory.find(0) or ()
-    ):
-        return True
-    with suppress(OSError):
-        return b'"notes_fingerprint"' in directory.read(MANIFEST)
-    return False
-
-
-def _version_folders(dataset: Directory) -> set[tuple[str, str]] | None:
-    """The (config, version) of each folder in a dataset's folder."""
-    if isinstance(dataset, Disk):
-        found = set()
-        for config in dataset.find(0):
-            with suppress(OSError):
-                for name in os.listdir(dataset.file(config)):
-                    version = name.removeprefix(".").removesuffix(".staging")
-                    if version_numbers(version) and _local_place(dataset / config / version):
-                        found.add((config, version))
-        return found
-    paths = dataset.find(2)
-    if paths is not None:
-        folders = [path.rpartition("/")[0] for path in paths if path.endswith(f"/{MANIFEST}")]
-    else:
-        try:
-            folders = json.loads((dataset / _SETTINGS).read(_LIST_FILE))
-        except (FileNotFoundError, ValueError):
-            return None
-    return {(parts[0], parts[-1]) for parts in (str(folder).split("/") for folder in folders)}
-
-
-def _local_place(directory: Disk) -> Disk | None:
-    """Where a version's files are, if it has any: in place, or just moved aside by a build."""
-    if directory.find(0):
-        return directory
-    target = directory.path.resolve() if os.path.islink(directory.path) else directory.path
-    aside = Disk(target.with_name(staging_name(target.name)) / REPLACED)
-    return next((place for place in (aside, directory) if place.find(0)), None)
+    paths = root.find(3 if root.is_remote else 0)
+    names = {DATASET} if paths is None else {path.partition("/")[0] for path in paths}
+    return [name for name in sorted(names) if Catalog([root], name, VERSION).is_ours]

@@ -30,6 +30,9 @@ class Directory(Protocol):
 
     def __truediv__(self, name: str) -> "Directory": ...
 
+    @property
+    def parent(self) -> "Directory": ...
+
     def read(self, name: str) -> bytes:
         """All of a small file."""
 
@@ -61,6 +64,10 @@ class Disk:
 
     def __truediv__(self, name: str) -> "Disk":
         return Disk(self.file(name))
+
+    @property
+    def parent(self) -> "Disk":
+        return Disk(self.path.parent)
 
     def file(self, name: str) -> Path:
         """The path of a file. Names are UTF-8 on disk, whatever the locale."""

@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import TypeVar
 
 import pyarrow as pa
+from blake3 import blake3
 
 from nsynth_windowed.config import SPLITS, parse_config
 from nsynth_windowed.errors import DataError, UsageError, listing
 from nsynth_windowed.progress import bar
 from nsynth_windowed.store.cache import Cache
 from nsynth_windowed.store.directory import Block, Directory, Disk, file_identity
-from nsynth_windowed.store.fingerprint import digest_of, digest_of_blocks
+from nsynth_windowed.store.fingerprint import DIGEST_BYTES, digest_of_blocks
 from nsynth_windowed.store.manifest import (
     MANIFEST,
     SOURCE_TABLE,
@@ -83,6 +84,7 @@ class Folder:
         self.config = parse_config(self.manifest.config)
         self.schema = self.manifest.schema
         self.splits = self.manifest.splits
+        self.content = self.manifest.content
         self.cache = cache or Cache(self.manifest.name, self._dataset_folder())
 
     def __str__(self) -> str:
@@ -109,6 +111,11 @@ class Folder:
     @property
     def size(self) -> int:
         return sum(entry.size for entry in self.manifest.files)
+
+    def extra_files(self) -> frozenset[str]:
+        """What else somebody has put into the folder."""
+        own = {MANIFEST, *(entry.name for entry in self.manifest.files)}
+        return frozenset(self.directory.find(0) or ()) - own
 
     @property
     def source_table(self) -> FileEntry | None:
@@ -138,13 +145,25 @@ class Folder:
 
     def read(self, entry: FileEntry) -> bytes:
         """The checked content of a small file."""
+        return b"".join(map(bytes, self.checked_blocks(entry)))
+
+    def checked_blocks(
+        self, entry: FileEntry, advance: Callable[[int], object] = lambda size: None
+    ) -> Iterator[Block]:
+        """A file's bytes. If they are not as they were built, the error comes before their end."""
+        hasher, size = blake3(), 0
         try:
-            content = self.directory.read(entry.name)
-        except FileNotFoundError:
-            raise self.complaint({entry.name: "missing"}) from None
-        if digest_of(content) != entry.digest:
-            raise self.complaint({entry.name: _difference(entry, len(content))})
-        return content
+            for block in self.directory.blocks(entry.name):
+                hasher.update(block)
+                size += len(block)
+                if size > entry.size:
+                    break
+                yield block
+                advance(len(block))
+        except OSError as error:
+            raise self.complaint({entry.name: _unreadable(error)}) from None
+        if hasher.hexdigest(DIGEST_BYTES) != entry.digest:
+            raise self.complaint({entry.name: _difference(entry, size)})
 
     def while_in_place(self, open_files: Callable[[], Result]) -> Result:
         """Open some files by their paths, and be sure that they were this folder's."""
@@ -231,10 +250,12 @@ class Folder:
         return [entry for entry in self.manifest.files if entry.name not in doubtful]
 
     def remember(self, files: Iterable[FileEntry], *, damaged: bool = False) -> None:
-        """Record that these local files, as they are now, are known to be whole or damaged."""
+        """Record that these files, as they are now, are known to be whole or damaged."""
         results = {}
         for entry in files:
             identity = self._file_identity(entry)
+            if damaged and self.directory.is_remote:
+                results[f"{self}/{entry.name}"] = _DAMAGED
             if identity:
                 results[_check_key(entry, identity)] = _DAMAGED + identity if damaged else identity
         self.cache.add_checks(results)

@@ -9,9 +9,11 @@ from typing import Annotated, Any
 import msgspec
 from blake3 import blake3
 
-from nsynth_windowed.config import SPLITS, stored_config, version_numbers
+from nsynth_windowed.config import SPLITS, parse_config, stored_config
 from nsynth_windowed.errors import DataError, call, option
+from nsynth_windowed.names import version_numbers
 from nsynth_windowed.schema import Schema
+from nsynth_windowed.store.content import Content, content_of
 from nsynth_windowed.store.directory import Block
 from nsynth_windowed.store.fingerprint import (
     DIGEST_BYTES,
@@ -36,6 +38,10 @@ _MALFORMED = (
 _FileName = Annotated[str, msgspec.Meta(pattern=r"\A(?!\.\.?\Z)[^/\\\x00]+\Z")]
 _DatasetName = Annotated[str, msgspec.Meta(pattern=r"\A\w+\Z")]
 _Digest = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{32}\Z")]
+
+
+class LaterFormatError(DataError):
+    """A folder that a later release has written."""
 
 
 @dataclass(frozen=True)
@@ -126,6 +132,12 @@ class Manifest:
         return dataset_fingerprint({name: s.fingerprint for name, s in self.splits.items()})
 
     @property
+    def content(self) -> Content:
+        """What the folder says that its version is."""
+        notes = {name: split.notes_fingerprint for name, split in self.splits.items()}
+        return content_of(parse_config(self.config), notes)
+
+    @property
     def files(self) -> list[FileEntry]:
         return [*self.side_files, *(f for split in self.splits.values() for f in split.files)]
 
@@ -153,7 +165,7 @@ def parse_manifest(content: bytes, where: str) -> Manifest:
     try:
         stored = json.loads(content)
         if stored["format"] > FORMAT:
-            raise DataError(
+            raise LaterFormatError(
                 f"{where} has format {stored['format']}, and this release reads up to {FORMAT}. "
                 "Upgrade nsynth_windowed."
             )

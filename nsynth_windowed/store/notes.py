@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from nsynth_windowed.config import NOTES, Config
+from nsynth_windowed.errors import DataError, call, listing
 from nsynth_windowed.plan.index import Plan
 from nsynth_windowed.plan.order import recording_keys
 from nsynth_windowed.schema import Array, Schema
@@ -121,7 +122,7 @@ class MappedNotes:
 
 
 def pick_notes(parts: Sequence[Notes], ids: Sequence[str]) -> Notes:
-    """The recordings with these ids, from whichever part has them. KeyError if none does."""
+    """The recordings with these ids, from whichever part has them."""
     first_file = np.cumsum([0] + [len(part.paths) for part in parts])
     joined = Notes(
         parts[0].schema,
@@ -133,4 +134,10 @@ def pick_notes(parts: Sequence[Notes], ids: Sequence[str]) -> Notes:
         tuple(folder for part in parts for folder in part.folders),
     )
     row = {name: number for number, name in enumerate(joined.ids)}
+    unknown = set(ids) - row.keys()
+    if unknown:
+        raise DataError(
+            f"The note {min(unknown)} is in none of {listing(joined.folders)}. Make them again "
+            f"from the official archives: {call('build', 'notes', overwrite=True)}"
+        )
     return joined.take(np.array([row[name] for name in sorted(ids)], np.int64))

@@ -15,13 +15,13 @@ from etils import epath
 from nsynth_windowed.config import DATASET, VERSION, Config, parse_config
 from nsynth_windowed.errors import DataError, option
 from nsynth_windowed.progress import say
-from nsynth_windowed.sources import official
-from nsynth_windowed.store.bucket import Bucket
-from nsynth_windowed.store.catalog import Catalog, directory_at, folder_at, work_root
-from nsynth_windowed.store.directory import Directory, Disk, PathLike, is_url
+from nsynth_windowed.sources.nsynth import official, official_files
+from nsynth_windowed.store.catalog import Catalog
+from nsynth_windowed.store.directory import Directory, PathLike, is_url
 from nsynth_windowed.store.folder import Folder, despite_replacement
+from nsynth_windowed.store.locations import data_roots, directory_at, work_root
+from nsynth_windowed.store.resolver import FolderCatalog
 from nsynth_windowed.tfds_bridge import card, flags, internals
-from nsynth_windowed.tfds_bridge.data_dirs import data_roots
 from nsynth_windowed.tfds_bridge.data_source import DataSource
 from nsynth_windowed.tfds_bridge.gfile import GfileDirectory, is_for_tensorflow
 from nsynth_windowed.tfds_bridge.slices import require_no_leak, slices_of, split_names
@@ -36,7 +36,7 @@ def builder_config(config: Config) -> Any:
 
 def url_infos(*subsets: str | None) -> dict[str, Any]:
     """What `tfds build --download_only` fetches for these subsets."""
-    remotes = [remote for subset in subsets for remote in official.remote_files(subset)]
+    remotes = [remote for subset in subsets for remote in official_files.remote_files(subset)]
     return {r.urls[0]: internals.url_info(r.size, r.sha256, r.name) for r in remotes}
 
 
@@ -52,14 +52,18 @@ def readable_roots(data_dir: PathLike | None) -> list[Directory]:
     return [readable_directory(given)] if given and is_url(given) else data_roots(data_dir)
 
 
-class _UrlPath(epath.gpath.PosixGPath):
-    """A builder's `data_path` at a URL, which TFDS must neither look at nor delete."""
-
-    def exists(self) -> bool:
-        return False
+class _KeptPath(epath.gpath.PosixGPath):
+    """A builder's `data_path` that TFDS must not delete."""
 
     def rmtree(self, missing_ok: bool = False) -> None:
         """`tfds build --overwrite` calls this first. The build then replaces the folder itself."""
+
+
+class _UrlPath(_KeptPath):
+    """One at a URL, which TFDS must not look at either."""
+
+    def exists(self) -> bool:
+        return False
 
 
 class WindowedBuilder(internals.FileReaderBuilder, skip_registration=True):  # type: ignore[call-arg]
@@ -93,17 +97,17 @@ class WindowedBuilder(internals.FileReaderBuilder, skip_registration=True):  # t
         config, _, pinned = (getattr(config, "name", config) or "").partition(":")
         version = pinned or version
         if self._directory:
-            manifest = folder_at(self._directory).manifest
+            manifest = FolderCatalog(self._directory).only.manifest
             dataset, config, version = manifest.name, manifest.config, manifest.version
-        elif dataset != DATASET:
-            wanted = None if version == "experimental_latest" else version and str(version)
-            catalog = Catalog(readable_roots(data_dir), dataset, wanted)
-            config, version = config or catalog.default_config().name, catalog.version
-        if dataset != DATASET:
-            self.VERSION = tfds.core.Version(version)
-        self.name, self.recipe = dataset, parse_config(config) if config else Config()
-        super().__init__(config=self.recipe.name, version=version, data_dir=data_dir)
-        self.url_infos = url_infos(self.recipe.subset) if dataset == DATASET else None
+        wanted = None if version == "experimental_latest" else version and str(version)
+        catalog = Catalog(readable_roots(data_dir), dataset, wanted)
+        self.VERSION = tfds.core.Version(catalog.version)
+        self.name, self.recipe = (
+            dataset,
+            parse_config(config) if config else catalog.default_config(),
+        )
+        super().__init__(config=self.recipe.name, version=catalog.version, data_dir=data_dir)
+        self.url_infos = url_infos(self.recipe.subset) if catalog.declared.splits else None
         self._original_state = {
             "config": self.recipe.name,
             "version": str(self.version),
@@ -129,16 +133,18 @@ class WindowedBuilder(internals.FileReaderBuilder, skip_registration=True):  # t
         return location.removesuffix(place), location
 
     def _catalog(self) -> Catalog:
+        if self._directory:
+            return FolderCatalog(self._directory)
         return Catalog(self._roots, self.name, str(self.version))
 
     def _find(self) -> Folder | None:
-        if self._directory:
-            return folder_at(self._directory)
         return self._catalog().prepared(self.recipe)
 
     @property
     def data_path(self) -> Any:
-        return _UrlPath(self.data_dir) if is_url(self.data_dir) else super().data_path
+        if is_url(self.data_dir):
+            return _UrlPath(self.data_dir)
+        return _KeptPath(self.data_dir) if flags.is_tfds_build() else super().data_path
 
     @property
     def data_dir_root(self) -> Any:
@@ -146,10 +152,11 @@ class WindowedBuilder(internals.FileReaderBuilder, skip_registration=True):  # t
 
     def _info(self) -> Any:
         like = self._found
-        if not like and self.name != DATASET:
-            catalog = self._catalog()
+        if not like and not (catalog := self._catalog()).declared.splits:
             catalog.splits(self.recipe)
-            like = next(filter(catalog.is_current, catalog.folders()))
+            like = next(filter(catalog.is_current, catalog.folders()), None)
+            if not like:
+                raise catalog.missing(self.recipe, f"Check {option('data_dir')}.")
         schema, kind = official.schema_and_kind(self.recipe)
         if like:
             schema, kind = like.schema, like.manifest.source["kind"]
@@ -165,7 +172,7 @@ class WindowedBuilder(internals.FileReaderBuilder, skip_registration=True):  # t
         try:
             return despite_replacement(self._find) is not None
         except DataError:
-            return True  # Damaged: `tfds build --overwrite` deletes it, and all else reports it.
+            return True  # Damaged: `tfds build --overwrite` replaces it, and all else reports it.
 
     def download_and_prepare(
         self,
@@ -185,16 +192,16 @@ class WindowedBuilder(internals.FileReaderBuilder, skip_registration=True):  # t
         if self._roots[0].is_remote and download_config is None:
             self._prepared()
             return
-        root = self._roots[0]
-        bucket = Bucket.at(str(root)) if root.is_remote else None
-        roots = [work_root(None)] if bucket else self._roots
-        assert isinstance(roots[0], Disk)
-        download_config = download_config or tfds.download.DownloadConfig()
+        root, download_config = self._roots[0], download_config or tfds.download.DownloadConfig()
+        # TensorFlow's own file systems are only for reading.
+        roots = [directory_at(str(root))] if root.is_remote else self._roots
         with flags.callers_words():
-            options = flags.options_from(roots[0].path, download_dir, download_config)
-            catalog = Catalog(roots, self.name, str(self.version))
-            folder = build(catalog, self.recipe, options, bucket=bucket)
-        if permissions and not bucket:
+            work = work_root(root)
+            request = flags.request_from(
+                self.name, self.recipe, work.path, download_dir, download_config
+            )
+            folder = build(Catalog(roots, self.name, str(self.version)), work, request)
+        if permissions and not root.is_remote:
             _grant(folder, permissions)
         self._take(folder)
         say(report.build_report(folder), sys.stdout)

@@ -7,19 +7,23 @@ from typing import Any
 
 import tensorflow_datasets as tfds
 
+from nsynth_windowed.config import Config
 from nsynth_windowed.errors import UsageError, naming_flags, option
-from nsynth_windowed.sources.official import Supply
+from nsynth_windowed.sources.nsynth.official import built_in_source
 from nsynth_windowed.tfds_bridge.card import card_files
 from nsynth_windowed.write.executors import Beam, Local
-from nsynth_windowed.write.options import Options, Sharding
+from nsynth_windowed.write.request import Redo, Request, redo_for_overwrite
+from nsynth_windowed.write.sharding import Sharding
+
+
+def is_tfds_build() -> bool:
+    """Whether the command `tfds build` is what is running."""
+    return "tensorflow_datasets.scripts.cli.build" in sys.modules and sys.argv[1:2] == ["build"]
 
 
 def callers_words() -> AbstractContextManager[None]:
     """Make messages name the flags of the `tfds` command, if that is what is running."""
-    is_command = "tensorflow_datasets.scripts.cli.build" in sys.modules and sys.argv[1:2] == [
-        "build"
-    ]
-    return naming_flags("_") if is_command else nullcontext()
+    return naming_flags("_") if is_tfds_build() else nullcontext()
 
 
 def require_tfrecord(file_format: Any) -> None:
@@ -34,8 +38,8 @@ def require_tfrecord(file_format: Any) -> None:
         )
 
 
-def options_from(root: Path, download_dir: Any, config: Any) -> Options:
-    """The options in a `tfds.download.DownloadConfig`."""
+def request_from(name: str, recipe: Config, root: Path, download_dir: Any, config: Any) -> Request:
+    """What a `tfds.download.DownloadConfig` asks of the build of a recipe."""
     default = tfds.download.DownloadConfig()
     if config.max_examples_per_split is not None:
         raise UsageError(
@@ -56,11 +60,12 @@ def options_from(root: Path, download_dir: Any, config: Any) -> Options:
         raise UsageError(f"min_shard_size is refused. Use {option('num_shards')}.")
     most_bytes = None if config.max_shard_size == default.max_shard_size else config.max_shard_size
     is_on_beam = config.beam_options is not None or config.beam_runner is not None
-    return Options(
-        Supply.at(root, config.manual_dir, download_dir, verify_ssl=config.verify_ssl),
-        card_files,
-        Sharding(config.num_shards, most_bytes),
-        Beam(config.beam_options, config.beam_runner) if is_on_beam else Local(),
-        overwrite=config.download_mode.overwrite_dataset,
-        redownload=config.download_mode.force_download,
-    )
+    built_in = built_in_source(name, root, config.manual_dir, download_dir, None, config.verify_ssl)
+    redo = Redo.NOTHING
+    if config.download_mode.force_download and built_in:
+        redo = Redo.DOWNLOAD
+    elif config.download_mode.overwrite_dataset:
+        redo = redo_for_overwrite(recipe, built_in, has_source=False)
+    executor = Beam(config.beam_options, config.beam_runner) if is_on_beam else Local()
+    sharding = Sharding(config.num_shards, most_bytes)
+    return Request(recipe, built_in, card_files, redo, sharding, executor)

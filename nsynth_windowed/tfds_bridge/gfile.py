@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from nsynth_windowed.errors import StoreError, UsageError
+from nsynth_windowed.errors import DeniedError, StoreError, UsageError
 from nsynth_windowed.store.bucket import SCHEMES
 from nsynth_windowed.store.directory import Block, PathLike, changed_file_error, is_url
 
@@ -34,6 +34,10 @@ class GfileDirectory:
     def __truediv__(self, name: str) -> "GfileDirectory":
         return GfileDirectory(f"{self.url}/{name}")
 
+    @property
+    def parent(self) -> "GfileDirectory":
+        return GfileDirectory(self.url.rpartition("/")[0])
+
     @contextmanager
     def _gfile(self) -> Iterator[Any]:
         import tensorflow as tf
@@ -43,7 +47,8 @@ class GfileDirectory:
         except tf.errors.NotFoundError:
             raise FileNotFoundError(self.url) from None
         except tf.errors.OpError as error:
-            raise StoreError(
+            is_denied = isinstance(error, tf.errors.PermissionDeniedError)
+            raise (DeniedError if is_denied else StoreError)(
                 f"TensorFlow cannot read {self.url} ({type(error).__name__}). Check the URL, and "
                 "GOOGLE_APPLICATION_CREDENTIALS."
             ) from error

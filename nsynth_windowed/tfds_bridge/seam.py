@@ -5,7 +5,6 @@ TFDS passes a builder's class by for `name:version`, for datasets that have no c
 or False for a folder that is not ours, which TFDS then handles untouched.
 """
 
-import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -13,12 +12,14 @@ from typing import Any
 import tensorflow_datasets as tfds
 
 from nsynth_windowed.config import DATASET, VERSION
+from nsynth_windowed.share.transfer import copy_to
 from nsynth_windowed.store.bucket import Bucket
-from nsynth_windowed.store.catalog import Catalog, directory_at, folder_at, holds_our_files, is_ours
+from nsynth_windowed.store.catalog import Catalog
 from nsynth_windowed.store.directory import Directory
+from nsynth_windowed.store.locations import directory_at, holds_our_files, place_of
+from nsynth_windowed.store.resolver import resolve
 from nsynth_windowed.tfds_bridge import flags, internals
 from nsynth_windowed.tfds_bridge.builder import WindowedBuilder, readable_directory, readable_roots
-from nsynth_windowed.write.transfer import copy_folder
 
 _SETTINGS = {"config", "version", "data_dir", "file_format", "fingerprint"}
 
@@ -34,7 +35,7 @@ def builder_from_files(name: str, **given: Any) -> Any:
     roots = readable_roots(settings.get("data_dir"))
     if roots[0].is_remote and internals.is_known_name(parsed.name):
         return None
-    if _only_we_read(roots[0]) or is_ours(Catalog(roots, parsed.name, VERSION)):
+    if _only_we_read(roots[0]) or Catalog(roots, parsed.name, VERSION).is_ours:
         return WindowedBuilder(dataset=parsed.name, **settings)
     return None
 
@@ -59,9 +60,9 @@ def _only_we_read(directory: Directory) -> bool:
 def publish_data(from_data_dir: Any, to_data_dir: Any, overwrite: bool = False) -> bool:
     """Publish a folder as `push` does, for `tfds build --publish_dir`."""
     source = directory_at(from_data_dir) if Path(from_data_dir).is_dir() else None
-    if not source or not holds_our_files(source):
+    place = place_of(directory_at(to_data_dir)) if source and holds_our_files(source) else None
+    if not place:
         return False
     with flags.callers_words():
-        root = directory_at(os.fspath(to_data_dir).rsplit("/", 3)[0] or "/")
-        copy_folder(folder_at(source), root, overwrite=overwrite)
+        copy_to(place.root, resolve(Path(from_data_dir), []), overwrite=overwrite)
     return True

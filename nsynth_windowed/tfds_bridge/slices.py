@@ -8,8 +8,8 @@ import numpy as np
 
 from nsynth_windowed.errors import UsageError
 from nsynth_windowed.plan.order import share
-from nsynth_windowed.store.catalog import data_root
 from nsynth_windowed.store.folder import Folder, choose_split
+from nsynth_windowed.store.locations import data_dir_argument
 from nsynth_windowed.store.shards import Shards
 from nsynth_windowed.tfds_bridge import internals
 
@@ -75,8 +75,7 @@ def _leak_error(folder: Folder, info: Any, name: str, parts: Sequence[Any]) -> U
         percent = round(parts[0].from_ % 100) or 1
     config = folder.config
     notes = f"{folder.manifest.name}/{config.notes.name}:{folder.manifest.version}"
-    root = str(folder).rsplit("/", 3)[0]
-    where = "" if root == str(data_root(None)) else f", data_dir={root!r}"
+    where = data_dir_argument(folder.directory)
     build = (
         f"nw.build({config.replace(subset=None).name!r}, "
         f"source=nw.windows({notes!r}, {name!r}{where}), name='my_notes', "

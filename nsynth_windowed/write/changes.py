@@ -8,8 +8,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from nsynth_windowed.config import version_numbers
 from nsynth_windowed.errors import SourceError, listing, option
+from nsynth_windowed.names import version_numbers
 from nsynth_windowed.schema import Label, Schema
 from nsynth_windowed.sources import columns
 from nsynth_windowed.sources.recording import Source

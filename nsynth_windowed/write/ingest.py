@@ -21,7 +21,7 @@ import msgspec
 import numpy as np
 from blake3 import blake3
 
-from nsynth_windowed.errors import Error
+from nsynth_windowed.errors import Error, writing_to
 from nsynth_windowed.plan.energy import total_energy
 from nsynth_windowed.plan.order import recording_keys
 from nsynth_windowed.schema import Frames
@@ -130,10 +130,12 @@ def _groups(parts: Sequence[Part]) -> list[list[Part]]:
 def _read_parts(spool: Path, parts: Sequence[Part]) -> list[PartResult]:
     # A runner may run a task twice at once, so each attempt has a folder of its own.
     folder = spool / uuid.uuid4().hex
-    folder.mkdir()
+    with writing_to(spool):
+        folder.mkdir()
     results = [read_part(part, folder) for part in parts]
-    (folder / "results").write_bytes(msgspec.msgpack.encode(results))
-    (folder / "results").rename(folder.with_suffix(_RESULTS))
+    with writing_to(spool):
+        (folder / "results").write_bytes(msgspec.msgpack.encode(results))
+        (folder / "results").rename(folder.with_suffix(_RESULTS))
     return results
 
 
@@ -146,7 +148,7 @@ def read_part(part: Part, folder: Path | None = None) -> PartResult:
             continue
         name = f"{item.split}-{int(recording_keys([item.id])[0]) >> 64 - _FILE_BITS}"
         try:
-            with open(folder / name if folder else os.devnull, "ab") as file:
+            with writing_to(folder), open(folder / name if folder else os.devnull, "ab") as file:
                 result.recordings.append(_keep(item, file, f"{folder and folder.name}/{name}"))
         except BadRecording as problem:
             result.remarks.append(Remark("skipped", item.id, str(problem)))

@@ -8,8 +8,8 @@ from nsynth_windowed.errors import counted, listing
 from nsynth_windowed.plan.index import describe_dropped
 from nsynth_windowed.progress import size_text
 from nsynth_windowed.schema import Label, Track
-from nsynth_windowed.store.catalog import data_root
 from nsynth_windowed.store.folder import Folder
+from nsynth_windowed.store.locations import data_dir_argument
 from nsynth_windowed.store.split import Split
 
 _MOST_LABELS = 16
@@ -103,11 +103,8 @@ def build_report(folder: Folder) -> str:
     """The summary, and the line that loads this very folder."""
     manifest = folder.manifest
     name = f"{manifest.name}/{manifest.config}" if manifest.name == DATASET else manifest.full_name
-    arguments = [repr(name), f"split={next(iter(folder.splits))!r}"]
-    root = str(folder).rsplit("/", 3)[0]
-    if root != str(data_root(None)):
-        arguments.append(f"data_dir={root!r}")
-    return f"{summary(folder)}\nLoad it with: tfds.load({', '.join(arguments)})"
+    split, where = next(iter(folder.splits)), data_dir_argument(folder.directory)
+    return f"{summary(folder)}\nLoad it with: tfds.load({name!r}, split={split!r}{where})"
 
 
 def loss_report(split: Split) -> str:

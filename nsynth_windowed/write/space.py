@@ -1,37 +1,49 @@
 """Says what a build will take on disk, and refuses it if that is not there."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeGuard
 
-from nsynth_windowed.config import DEFAULT_THRESHOLD_DB, NOTES, SPLITS, Config
+from nsynth_windowed.config import DEFAULT_THRESHOLD_DB, NOTES, Config
 from nsynth_windowed.errors import DiskError, listing
 from nsynth_windowed.plan.cut import count_windows
+from nsynth_windowed.plan.index import Plan
 from nsynth_windowed.progress import say, size_text
 from nsynth_windowed.schema import Array, Schema
-from nsynth_windowed.sources import official
+from nsynth_windowed.sources.nsynth import official
 from nsynth_windowed.store.catalog import Catalog
-from nsynth_windowed.store.directory import Disk
 from nsynth_windowed.store.notes import Notes
 from nsynth_windowed.store.plans import cut_groups, require_plannable
 from nsynth_windowed.store.records import estimate_record_bytes
+from nsynth_windowed.write.build_steps import BuildStep, Decode, Download, Fetch, Write
 from nsynth_windowed.write.staging import Staging
-from nsynth_windowed.write.steps import Decode, Download, Step, Write
 
 _SPOOL_OVERHEAD = 0.08
-_SAMPLED_RECORDINGS = 64
+_QUICK_SAMPLE, _GOOD_SAMPLE = 64, 1024
 _WORTH_SAMPLING_BYTES = 10**10
 
 
-@dataclass(frozen=True)
-class Estimate:
-    """Bytes to come. `certain_share` of `shards` is what they will take whatever the audio is."""
+@dataclass
+class Need:
+    """Bytes to come.
 
+    Attributes:
+        certain_share: How much of `shards` they will take whatever the audio is.
+        drafted: The configs for which earlier tries may have written some of it.
+    """
+
+    drafted: set[Config]
     notes: float = 0
     spool: float = 0
     shards: float = 0
     certain_share: float = 1
+
+    def room(self, catalog: Catalog, config: Config) -> float:
+        """What is free for the spool and the shards."""
+        held = sum(Staging.of(catalog.directory(one)).bytes_held() for one in self.drafted)
+        return free_bytes(_path(catalog, config)) + held - self.notes
 
 
 def shard_bytes(
@@ -45,67 +57,149 @@ def shard_bytes(
     return windows * estimate_record_bytes(schema, config, config.window)
 
 
-def sampled_bytes(notes: Notes, config: Config) -> float:
-    """The size of a config by a sample of the recordings, or 0 where it is small anyway."""
+def exact_need(notes: Mapping[str, Notes], plans: Mapping[str, Plan], config: Config) -> Need:
+    sizes = (shard_bytes(n.schema, config, n.length, len(plans[s])) for s, n in notes.items())
+    return Need({config}, shards=sum(sizes))
+
+
+def rough_need(notes: Iterable[Notes], config: Config) -> Need:
+    """By a quick sample, of those splits that may be large."""
+    large = [n for n in notes if shard_bytes(n.schema, config, n.length) > _WORTH_SAMPLING_BYTES]
+    size = sum(_sampled_bytes(one, config, _QUICK_SAMPLE) for one in large)
+    return Need({config}, shards=size, certain_share=0.5)
+
+
+def _sampled_bytes(notes: Notes, config: Config, recordings: int) -> float:
     lengths = notes.length
     require_plannable(lengths, notes.schema, config)
     most = shard_bytes(notes.schema, config, lengths)
-    if most < _WORTH_SAMPLING_BYTES or config.is_notes:
-        return 0
-    rows = notes.whole.recording[:_SAMPLED_RECORDINGS]
+    if config.is_notes:
+        return most
+    rows = notes.whole.recording[:recordings]
     kept = sum(int(cut.kept.sum()) for _, cut in cut_groups(notes, rows, config))
     return most * kept / max(1, count_windows(lengths[rows], lengths[rows], config).sum())
 
 
-def fit_to_disk(
-    steps: list[Step], catalog: Catalog, config: Config, *, is_local: bool
-) -> list[Step]:
-    """The steps, once there is room for what they decode. Archives that do not fit are streamed.
-
-    Args:
-        is_local: Whether the config's own shards go to this disk.
-    """
+def _need_for_decoding(steps: Sequence[BuildStep], asked: Config) -> Need:
+    """The notes that are to be decoded, and the local configs that are then cut from them."""
     decodes = [step for step in steps if isinstance(step, Decode)]
-    if not decodes:
-        return steps
-    written = [s.config for s in steps if isinstance(s, Write) and (is_local or s.config != config)]
-    estimate = _first_estimate(decodes, config, written)
-    held = sum(_staging(catalog, c).bytes_held() for c in {*(d.config for d in decodes), *written})
-    spare = require_room(catalog, config, estimate, held)
-
-    downloads = [step for step in steps if isinstance(step, Download)]
-    archives = [step for step in downloads if step.file.remote.name.endswith(".gz")]
-    size = sum(step.file.bytes_to_download() for step in archives)
-    if not size:
-        return steps
-    folder = archives[0].file.download_path.parent
-    is_same_disk = _existing(folder).stat().st_dev == _existing(_path(catalog)).stat().st_dev
-    is_streamed = size > (spare if is_same_disk else free_bytes(folder))
-    fate = (
-        "straight into notes, as there is no room to keep it" if is_streamed else f"into {folder}"
-    )
-    say(f"Downloading {size_text(size)} {fate}. {_alternatives(catalog, config)}")
-    return [step for step in steps if not (is_streamed and step in archives)]
-
-
-def _first_estimate(
-    decodes: Sequence[Decode], asked: Config, written: Sequence[Config]
-) -> Estimate:
-    """Before decoding: the notes, and the configs that are then cut from them."""
-    notes = longest = shards = 0.0
-    certain, share = 1.0, official.selected_share(asked)
+    written = [step.config for step in _local_writes(steps)]
+    need, share = Need({*(step.config for step in decodes), *written}), official.share_used(asked)
     for source in (step.source for step in decodes):
         schema, lengths = Schema(source.audio, source.labels), source.lengths()
         require_plannable(lengths[: max(1, round(len(lengths) * share))], schema, asked)
-        notes += shard_bytes(schema, NOTES, lengths)
-        longest = max(longest, shard_bytes(schema, NOTES, lengths.max(keepdims=True)))
+        need.notes += shard_bytes(schema, NOTES, lengths)
+        longest = shard_bytes(schema, NOTES, lengths.max(keepdims=True))
+        need.spool = max(need.spool, _SPOOL_OVERHEAD * need.notes, longest)
         for config in written:
             threshold = config.silence_threshold_db
             sound_share = source.sound_share if threshold else 1
-            shards += shard_bytes(schema, config, lengths) * share * sound_share
+            need.shards += shard_bytes(schema, config, lengths) * share * sound_share
             is_strict = config.min_level_db or (threshold and threshold < DEFAULT_THRESHOLD_DB)
-            certain = min(certain, 0.25 if is_strict else 0.95)
-    return Estimate(notes, max(_SPOOL_OVERHEAD * notes, longest), shards, certain)
+            need.certain_share = min(need.certain_share, 0.25 if is_strict else 0.95)
+    need.notes += sum(step.origin.size for step in steps if isinstance(step, Fetch))
+    return need
+
+
+def _local_writes(steps: Sequence[BuildStep]) -> list[Write]:
+    return [step for step in steps if isinstance(step, Write) and not step.root.is_remote]
+
+
+def is_archive(step: BuildStep) -> TypeGuard[Download]:
+    return isinstance(step, Download) and step.file.remote.name.endswith(".gz")
+
+
+def has_room_for_archives(steps: Sequence[BuildStep], catalog: Catalog, config: Config) -> bool:
+    """Whether the archives that are to be downloaded can be kept, beside what is made of them."""
+    archives = list(filter(is_archive, steps))
+    if not archives:
+        return True
+    folder, need = archives[0].file.download_path.parent, _need_for_decoding(steps, config)
+    room: float = free_bytes(folder)
+    if _existing(folder).stat().st_dev == _existing(_path(catalog, config)).stat().st_dev:
+        room = need.room(catalog, config) - max(need.spool, need.shards)
+    return sum(step.size for step in archives) <= room
+
+
+def announce(steps: Sequence[BuildStep], catalog: Catalog, config: Config) -> None:
+    """Say what new notes will take and download, or refuse them."""
+    need = _need_for_decoding(steps, config)
+    if need.notes:
+        require_room(catalog, config, need)
+    if any(map(is_archive, steps)):
+        say(_downloads_text(steps, catalog, config))
+
+
+def forecast(steps: Sequence[BuildStep], catalog: Catalog, config: Config) -> list[str]:
+    """What a dry run says of the download and the disk."""
+    need = _need_for_decoding(steps, config)
+    decoded = {step.config for step in steps if isinstance(step, Decode)}
+    for step in _local_writes(steps):
+        parts = {part for parts in (step.inputs or {}).values() for part in parts}
+        for notes, split in parts:
+            for folder in catalog.folders([] if notes in decoded else [notes]):
+                size = _sampled_bytes(Notes.in_folder(folder, split), step.config, _GOOD_SAMPLE)
+                need.shards += size * (1 if notes.collection else official.share_used(step.config))
+    downloads = "Nothing is downloaded."
+    if any(map(is_archive, steps)):
+        downloads = _downloads_text(steps, catalog, config)
+    return [downloads, _shortage(catalog, config, need) or _need_text(catalog, config, need)]
+
+
+def require_room(catalog: Catalog, config: Config, need: Need, *, quiet: bool = False) -> None:
+    """Say what is needed, and refuse it if that is not free."""
+    shortage = _shortage(catalog, config, need)
+    if shortage:
+        raise DiskError(shortage)
+    if not quiet:
+        say(_need_text(catalog, config, need))
+
+
+def _shortage(catalog: Catalog, config: Config, need: Need) -> str | None:
+    if max(need.spool, need.shards * need.certain_share) <= need.room(catalog, config):
+        return None
+    smaller = (
+        "" if config.is_notes else " Or take a longer hop, or `nw.windows`, which writes none."
+    )
+    return (
+        f"Not enough disk: {_need_text(catalog, config, need)} {_alternatives(catalog, config)} "
+        f"Free some space or choose another data folder.{smaller}"
+    )
+
+
+def _need_text(catalog: Catalog, config: Config, need: Need) -> str:
+    parts = {"notes": need.notes}
+    is_alone = all(one.is_notes or one == config for one in need.drafted)
+    name = config.name if is_alone else "all window configs"
+    parts[name] = parts.get(name, 0) + need.shards
+    detail = " + ".join(f"{size_text(size)} for {name}" for name, size in parts.items() if size)
+    # The spool is gone before any windows are written.
+    total = size_text(need.notes + max(need.spool, need.shards))
+    return (
+        f"{catalog.title(config)} needs about {total} on disk ({detail or 'no new shards'}); "
+        f"{size_text(free_bytes(_path(catalog, config)))} are free in {catalog.root}."
+    )
+
+
+def _downloads_text(steps: Sequence[BuildStep], catalog: Catalog, config: Config) -> str:
+    archives = list(filter(is_archive, steps))
+    fate = f"into {archives[0].file.download_path.parent}"
+    if archives[0].is_streamed:
+        fate = "straight into notes, as there is no room to keep it"
+    size = size_text(sum(step.size for step in archives))
+    return f"Downloading {size} {fate}. {_alternatives(catalog, config)}"
+
+
+def _alternatives(catalog: Catalog, config: Config) -> str:
+    """What there is already, and what takes less."""
+    prepared = listing(catalog.title(folder.config) for folder in catalog.folders()) or "nothing"
+    text = f"Already prepared, with no download: {prepared}."
+    subsets = [
+        f"{catalog.title(config.replace(subset=split))} ({size_text(size)} to download)"
+        for split, size in official.smaller_splits(config).items()
+        if split in catalog.declared.splits
+    ]
+    return text + (f" One split alone is a subset: {' or '.join(subsets)}." if subsets else "")
 
 
 def free_bytes(path: Path) -> int:
@@ -116,53 +210,5 @@ def _existing(path: Path) -> Path:
     return next(folder for folder in (path, *path.parents) if folder.exists())
 
 
-def _path(catalog: Catalog, config: Config = NOTES) -> Path:
-    directory = catalog.directory(config)
-    assert isinstance(directory, Disk)
-    return directory.path
-
-
-def _staging(catalog: Catalog, config: Config) -> Staging:
-    return Staging.of(_path(catalog, config))
-
-
-def require_room(
-    catalog: Catalog, config: Config, estimate: Estimate, held: int, *, quiet: bool = False
-) -> float:
-    """The bytes to spare, after saying what is needed. `held` is what earlier tries wrote."""
-    free = free_bytes(_path(catalog, config))
-    room = free + held - estimate.notes
-    parts = {"notes": estimate.notes}
-    parts[config.name] = parts.get(config.name, 0) + estimate.shards
-    detail = " + ".join(f"{size_text(size)} for {name}" for name, size in parts.items() if size)
-    # The spool is gone before any windows are written.
-    need = size_text(estimate.notes + max(estimate.spool, estimate.shards))
-    message = (
-        f"{catalog.title(config)} needs about {need} on disk ({detail}); "
-        f"{size_text(free)} are free in {catalog.root}."
-    )
-    if max(estimate.spool, estimate.shards * estimate.certain_share) > room:
-        smaller = ""
-        if not config.is_notes:
-            smaller = " Or take a longer hop, or `nw.windows`, which writes no windows."
-        raise DiskError(
-            f"Not enough disk: {message} {_alternatives(catalog, config)} Free some space or "
-            f"choose another data folder.{smaller}"
-        )
-    if not quiet:
-        say(message)
-    return room - max(estimate.spool, estimate.shards)
-
-
-def _alternatives(catalog: Catalog, config: Config) -> str:
-    """What there is already, and for NSynth what takes less."""
-    prepared = listing(catalog.title(folder.config) for folder in catalog.folders()) or "nothing"
-    text = f"Already prepared, with no download: {prepared}."
-    if catalog.is_official and config.subset not in (*SPLITS[1:], "demo"):
-        sizes = {split: official.remote_files(split)[0].size for split in ("test", "valid")}
-        subsets = (
-            f"{catalog.title(config.replace(subset=split))} ({size_text(size)} to download)"
-            for split, size in sizes.items()
-        )
-        text += f" One split alone is a subset of its own: {' or '.join(subsets)}."
-    return text
+def _path(catalog: Catalog, config: Config) -> Path:
+    return Staging.of(catalog.directory(config)).target

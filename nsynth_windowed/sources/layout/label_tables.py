@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from nsynth_windowed.errors import SourceError, option
+from nsynth_windowed.errors import SourceError, option, reading_from
 from nsynth_windowed.schema import flatten
-from nsynth_windowed.sources.decode import AUDIO_SUFFIXES
+from nsynth_windowed.sources.audio.decode import AUDIO_SUFFIXES
+from nsynth_windowed.sources.layout.walk import normal_text
 from nsynth_windowed.sources.settings import FOLDERS
-from nsynth_windowed.sources.walk import normal_text
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".psv", ".jsonl", ".ndjson", ".parquet")
 _FILE_HEADING = re.compile(
@@ -137,7 +137,8 @@ def _parquet_records(path: Path) -> list[dict[str, Any]]:
     import pyarrow.parquet
 
     try:
-        return pyarrow.parquet.read_table(path).to_pylist()
+        with reading_from(path):
+            return pyarrow.parquet.read_table(path).to_pylist()
     except (pa.ArrowException, OSError) as error:
         raise SourceError(f"{path} is cut or damaged ({error}). Get it again.") from None
 

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from contextlib import closing
 from pathlib import Path
 
-from nsynth_windowed.errors import SourceError, listing
+from nsynth_windowed.errors import SourceError, listing, writing_to
 from nsynth_windowed.progress import bar
-from nsynth_windowed.sources import nsynth
 from nsynth_windowed.sources.archive import archive_members, is_archive
+from nsynth_windowed.sources.audio.decode import read_header
 from nsynth_windowed.sources.collection import (
     AudioFile,
     Collection,
@@ -18,11 +18,11 @@ from nsynth_windowed.sources.collection import (
     file_digest,
     identity_now,
 )
-from nsynth_windowed.sources.decode import read_header
-from nsynth_windowed.sources.labels import label_files
+from nsynth_windowed.sources.layout.labels import label_files
+from nsynth_windowed.sources.layout.walk import find_files, normal_text
+from nsynth_windowed.sources.nsynth import stream
 from nsynth_windowed.sources.recording import BadRecording, Remarks, Source
 from nsynth_windowed.sources.settings import Settings
-from nsynth_windowed.sources.walk import find_files, normal_text
 from nsynth_windowed.store.directory import Disk
 from nsynth_windowed.threads import run_all
 
@@ -40,11 +40,11 @@ def open_files(path: Path, settings: Settings, scratch: Path, *, may_stream: boo
         raise SourceError(f"The source {path} does not exist. Check its path.")
     if path.is_dir() or (path.is_file() and not is_archive(path)):
         return Files(path, settings, path)
-    if may_stream and nsynth.can_stream(path, settings):
-        return nsynth.UserArchive(path)
+    if may_stream and stream.can_stream(path, settings):
+        return stream.UserArchive(path)
     before, folder = identity_now(path), Disk(scratch / "unpacked")
-    folder.path.mkdir(parents=True)
-    with closing(archive_members(path)) as members:  # type: ignore[type-var]
+    with writing_to(scratch), closing(archive_members(path)) as members:  # type: ignore[type-var]
+        folder.path.mkdir(parents=True)
         for member, content in members:
             file = folder.file(str(member))
             file.parent.mkdir(parents=True, exist_ok=True)
@@ -75,7 +75,7 @@ class Files(Collection):
         seconds = dict.fromkeys(bad, 0.0)
         seconds |= {name: s.header.frames / s.header.rate for name, s in sounds.items()}
         seconds = dict(sorted(seconds.items()))
-        copy = nsynth.label_copy(list(seconds), others, settings, shown)
+        copy = stream.label_copy(list(seconds), others, settings, shown)
         labelling = copy or label_files(seconds, others, settings)
 
         self._read = [*seconds, *labelling.used]
@@ -101,7 +101,7 @@ class Files(Collection):
             {n: f for n, f in others.items() if n not in names}
         )
         if copy:
-            self.sound_share = nsynth.SOUND_SHARE
+            self.sound_share = stream.SOUND_SHARE
 
     def _find(self) -> dict[str, Path]:
         if self._path.is_dir():

@@ -2,15 +2,23 @@
 
 import numpy as np
 
+from nsynth_windowed.errors import DataError, lines
 from nsynth_windowed.schema import Array
 from nsynth_windowed.store.fingerprint import digest_of, notes_fingerprint, split_fingerprint
 from nsynth_windowed.store.folder import Folder
-from nsynth_windowed.store.manifest import MANIFEST
+from nsynth_windowed.store.manifest import MANIFEST, repair_advice
 from nsynth_windowed.store.shards import Shards
 from nsynth_windowed.store.tables import column
 from nsynth_windowed.threads import thread_map
 
 _BYTES_AT_ONCE = 1 << 24
+
+
+def require_whole(folder: Folder) -> None:
+    faults = find_faults(folder)
+    if faults:
+        problems = lines((f"{file} is {problem}" for file, problem in faults.items()), 20)
+        raise DataError(f"{folder} is damaged:{problems}{repair_advice()}")
 
 
 def find_faults(folder: Folder) -> dict[str, str]:

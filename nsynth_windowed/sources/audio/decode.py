@@ -3,6 +3,7 @@
 soundfile reads plain samples, and PyAV everything else.
 """
 
+import errno
 import itertools
 import os
 import re
@@ -16,8 +17,9 @@ import av
 import numpy as np
 import soundfile
 
+from nsynth_windowed.errors import reading_from
 from nsynth_windowed.schema import Array
-from nsynth_windowed.sources.containers import check_extent, check_mp3_extent, end_of_tags
+from nsynth_windowed.sources.audio.containers import check_extent, check_mp3_extent, end_of_tags
 from nsynth_windowed.sources.recording import BadRecording
 
 # Named in the manifest. Its first number counts changes to how this package reads a source.
@@ -90,6 +92,9 @@ _WAV_ORDER = [
     "TBC",
     "TBR",
 ]
+# A broken link, a closed file, or a seek to where a damaged header points.
+_FAULTS_OF_THE_FILE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EACCES, errno.EINVAL)
+_SYSTEM_ERROR_OF_LIBSNDFILE = 2
 _BLOCK_FRAMES = 1 << 16
 _PADDING_SECONDS = 0.15
 
@@ -125,17 +130,23 @@ class _Nameless:
 
 @contextmanager
 def _opened(path: Path) -> Iterator[BinaryIO]:
-    try:
-        if path.exists() and not path.is_file():
-            raise BadRecording("no regular file")
-        with path.open("rb", buffering=0) as file:
-            yield file
-    except soundfile.LibsndfileError as error:
-        raise BadRecording(f"damaged or not audio ({error.error_string.rstrip('.')})") from None
-    except av.FFmpegError as error:
-        raise BadRecording(f"damaged or not audio ({error.strerror})") from None
-    except OSError as error:
-        raise BadRecording(f"unreadable ({error.strerror})") from None
+    """A file whose own faults are a BadRecording. Those of the system stop the build."""
+    with reading_from(path):
+        try:
+            if path.exists() and not path.is_file():
+                raise BadRecording("no regular file")
+            with path.open("rb", buffering=0) as file:
+                yield file
+        except soundfile.LibsndfileError as error:
+            if error.code == _SYSTEM_ERROR_OF_LIBSNDFILE:
+                raise OSError(errno.EIO, "an error of the system") from None
+            raise BadRecording(f"damaged or not audio ({error.error_string.rstrip('.')})") from None
+        except av.FFmpegError as error:
+            raise BadRecording(f"damaged or not audio ({error.strerror})") from None
+        except OSError as error:
+            if error.errno not in _FAULTS_OF_THE_FILE:
+                raise
+            raise BadRecording(f"unreadable ({error.strerror})") from None
 
 
 def _container(file: BinaryIO) -> Any:

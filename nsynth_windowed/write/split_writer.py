@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from nsynth_windowed.config import Config
-from nsynth_windowed.errors import Error
+from nsynth_windowed.errors import Error, writing_to
 from nsynth_windowed.plan.index import Plan
 from nsynth_windowed.plan.order import share
 from nsynth_windowed.schema import Schema
@@ -24,7 +24,8 @@ from nsynth_windowed.store.tables import column, plan_in, read_table, table_byte
 from nsynth_windowed.write.draft import Draft
 from nsynth_windowed.write.executors import Executor, Tasks
 from nsynth_windowed.write.ingest import free_spool_file
-from nsynth_windowed.write.options import Sharding
+from nsynth_windowed.write.sharding import Sharding
+from nsynth_windowed.write.staging import Staging
 
 # Until a shard of notes is finished, its samples are on disk twice. This bounds how many are.
 _MOST_SHARDS_FROM_SPOOL = 4
@@ -43,6 +44,7 @@ class _Job:
     """All that a worker process is sent. The tables, which may be large, go by way of files."""
 
     draft: Draft
+    staging: Staging
     split: str
     shards: int
     schema: Schema
@@ -55,13 +57,13 @@ class _Job:
         return self.draft.config
 
     def table_path(self, name: str) -> Path:
-        return self.draft.staging.done / f"{self.split}.{name}.arrow"
+        return self.staging.done / f"{self.split}.{name}.arrow"
 
     def shard_name(self, number: int) -> str:
-        return shard_name(self.draft.dataset, self.split, number, self.shards)
+        return shard_name(self.draft.place.name, self.split, number, self.shards)
 
     def finished_path(self, number: int) -> Path:
-        return self.draft.staging.done / f"{self.shard_name(number)}.json"
+        return self.staging.done / f"{self.shard_name(number)}.json"
 
     def finished(self, number: int) -> FileEntry | None:
         """The shard's entry, if this try or an earlier one has written it."""
@@ -83,6 +85,7 @@ class SplitWriter:
     def of(
         cls,
         draft: Draft,
+        staging: Staging,
         split: str,
         notes: Notes,
         plan: Plan,
@@ -90,12 +93,18 @@ class SplitWriter:
         *,
         frees_spool: bool = False,
     ) -> "SplitWriter":
-        """`frees_spool` deletes each of the notes' files as soon as no shard needs it."""
+        """A writer that keeps its record of finished shards in a local staging folder.
+
+        Args:
+            frees_spool: Delete each of the notes' files as soon as no shard needs it.
+        """
         fingerprint = split_fingerprint(notes.fingerprint, draft.config, plan)
         encoder = RecordEncoder(notes.schema, draft.config, notes.table, fingerprint)
         largest = int(encoder.record_bytes.max())
         shards = sharding.choose(len(plan), largest, _total_bytes(encoder, plan), split)
-        job = _Job(draft, split, shards, notes.schema, fingerprint, notes.paths, frees_spool)
+        job = _Job(
+            draft, staging, split, shards, notes.schema, fingerprint, notes.paths, frees_spool
+        )
         return cls(job, notes, plan, encoder)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -106,7 +115,8 @@ class SplitWriter:
             "positions": table_of({"file": notes.file, "offset": notes.offset}),
         }
         for name, table in tables.items():
-            Disk(job.draft.staging.done).write(job.table_path(name).name, [table_bytes(table)])
+            with writing_to(job.staging.target):
+                Disk(job.staging.done).write(job.table_path(name).name, [table_bytes(table)])
         return _rebuilt, (job,)
 
     def _part(self, number: int) -> Plan:
@@ -153,7 +163,8 @@ class SplitWriter:
             job.shard_name(number), self._encoder.encode(part, notes), len(part)
         )
         finished = _Finished(job.fingerprint, entry, job.draft.identity(entry.name))
-        job.finished_path(number).write_bytes(msgspec.json.encode(finished))
+        with writing_to(job.staging.target):
+            job.finished_path(number).write_bytes(msgspec.json.encode(finished))
 
     def run(self, executor: Executor) -> SplitEntry:
         """Write all that is unfinished, and give the split's entry for the manifest."""
@@ -164,7 +175,7 @@ class SplitWriter:
         executor.run(Tasks(title, self, self._unfinished, sizes, **limit))  # type: ignore[arg-type]
         shards = tuple(filter(None, map(job.finished, range(job.shards))))
         if len(shards) < job.shards:
-            raise Error(f"Workers left shards out of {draft.staging.root}. They must share it.")
+            raise Error(f"Workers left shards out of {job.staging.root}. They must share it.")
         index = table_of(plan.columns | self._encoder.locate(plan, job.shards))
         return SplitEntry(
             job.fingerprint,

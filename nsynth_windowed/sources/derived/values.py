@@ -8,7 +8,7 @@ import numpy as np
 
 from nsynth_windowed.errors import SourceError
 from nsynth_windowed.schema import RESERVED_NAMES, Array, Frames, flatten
-from nsynth_windowed.sources.decode import as_samples
+from nsynth_windowed.sources.audio.decode import as_samples
 
 # The types that TensorFlow can read from raw bytes.
 _ARRAY_DTYPES = [

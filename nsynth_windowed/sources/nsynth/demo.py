@@ -13,9 +13,9 @@ import numpy as np
 
 from nsynth_windowed.config import SPLITS, VERSION
 from nsynth_windowed.schema import Array, wav_bytes
-from nsynth_windowed.sources import nsynth
 from nsynth_windowed.sources.archive import Members
-from nsynth_windowed.sources.nsynth_labels import (
+from nsynth_windowed.sources.nsynth import stream
+from nsynth_windowed.sources.nsynth.classes import (
     AUDIO,
     FAMILIES,
     INSTRUMENTS,
@@ -120,10 +120,10 @@ def members(notes: Iterable[Note]) -> Members:
         yield PurePosixPath(f"nsynth-{split}/audio/{name}.wav"), wav
     for split, entries in examples.items():
         content = json.dumps(entries, indent=1).encode()
-        yield PurePosixPath(f"nsynth-{split}/{nsynth.EXAMPLES}"), content
+        yield PurePosixPath(f"nsynth-{split}/{stream.EXAMPLES}"), content
 
 
-class Demo(nsynth.Stream):
+class Demo(stream.Stream):
     """The source of the `demo` subset."""
 
     def __init__(self) -> None:

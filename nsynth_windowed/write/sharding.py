@@ -1,13 +1,10 @@
-"""How to build. None of this changes a fingerprint."""
+"""How many shards a split gets. That changes no fingerprint."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from nsynth_windowed.errors import UsageError, option, whole_number
 from nsynth_windowed.progress import size_text
-from nsynth_windowed.sources.official import Supply
-from nsynth_windowed.store.manifest import Manifest, SplitEntry
-from nsynth_windowed.write.executors import Executor, Local
+from nsynth_windowed.store.manifest import SplitEntry
 
 # With fewer shards, TFDS's own interleave of 16 files makes the same batches every epoch.
 _LEAST_SHARDS = 64
@@ -59,21 +56,3 @@ class Sharding:
         """Whether a prepared split has the shards that were asked for."""
         largest = max(shard.size for shard in split.shards)
         return self.count in (None, len(split.shards)) and largest <= (self.most_bytes or largest)
-
-
-@dataclass(frozen=True)
-class Options:
-    """The options of a build.
-
-    Attributes:
-        card: Gives the files that make a folder a TFDS dataset, by name.
-        overwrite: Make the config again.
-        redownload: Start again from the official files.
-    """
-
-    supply: Supply
-    card: Callable[[Manifest], dict[str, bytes]]
-    sharding: Sharding = field(default_factory=Sharding)
-    executor: Executor = field(default_factory=Local)
-    overwrite: bool = False
-    redownload: bool = False

@@ -12,9 +12,16 @@ from typing import Any
 from nsynth_windowed.errors import SourceError, UsageError, choices, listing, option, options
 from nsynth_windowed.schema import RESERVED_NAMES, Label
 from nsynth_windowed.sources import columns
+from nsynth_windowed.sources.layout.label_tables import (
+    FileNames,
+    NoHeader,
+    Row,
+    Table,
+    heading,
+    read_table,
+)
+from nsynth_windowed.sources.layout.splits import Claim, assign_splits, is_split_word, meaning
 from nsynth_windowed.sources.settings import FOLDERS, Settings
-from nsynth_windowed.sources.splits import Claim, assign_splits, is_split_word, meaning
-from nsynth_windowed.sources.tables import FileNames, NoHeader, Row, Table, heading, read_table
 
 # Playlists, checksums and logs name audio files too, and say nothing about them.
 _NO_TABLE = re.compile(r"\.(m3u8?|pls|cue|xspf|md5|sha\d*|sfv|ffp|log|md|html?|xml|py|sh)$|sums?\b")
@@ -105,7 +112,7 @@ def _find_tables(
         except NoHeader as error:
             complaints += [error] if is_wanted else []
             continue
-        except (SourceError, OSError):
+        except (SourceError, PermissionError):
             if is_wanted:
                 raise
             continue

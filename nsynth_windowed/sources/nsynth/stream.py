@@ -16,7 +16,8 @@ import numpy as np
 from nsynth_windowed.errors import SourceError, UsageError, listing, option, options
 from nsynth_windowed.schema import Array
 from nsynth_windowed.sources.archive import Members, archive_members
-from nsynth_windowed.sources.nsynth_labels import (
+from nsynth_windowed.sources.layout.splits import by_ratios, meaning
+from nsynth_windowed.sources.nsynth.classes import (
     AUDIO,
     LABEL_NAMES,
     LABELS,
@@ -26,12 +27,11 @@ from nsynth_windowed.sources.nsynth_labels import (
 )
 from nsynth_windowed.sources.recording import Part, Recording, Remark, Remarks, Source
 from nsynth_windowed.sources.settings import Settings
-from nsynth_windowed.sources.splits import by_ratios, meaning
 from nsynth_windowed.store.directory import file_identity
 from nsynth_windowed.store.fingerprint import digest_of
 
 if TYPE_CHECKING:
-    from nsynth_windowed.sources.labels import Labelling
+    from nsynth_windowed.sources.layout.labels import Labelling
 
 EXAMPLES = "examples.json"
 # Both from the official test split: 92,840 of 118,784 windows, and 4,096 notes in 350 MB.
@@ -138,7 +138,7 @@ def label_copy(
     audio: Sequence[str], others: Mapping[str, Path], settings: Settings, source: Path
 ) -> "Labelling | None":
     """The labels and splits of files that are a copy of NSynth, or None if they are not."""
-    from nsynth_windowed.sources.labels import Labelling
+    from nsynth_windowed.sources.layout.labels import Labelling
 
     tables = {posixpath.dirname(name): name for name in others if _is_examples(name, others, audio)}
     is_laid_out = any(_OFFICIAL_MEMBER.fullmatch(f"{source.name}/{name}") for name in audio)

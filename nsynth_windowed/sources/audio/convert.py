@@ -8,7 +8,7 @@ import soxr
 
 from nsynth_windowed.progress import size_text
 from nsynth_windowed.schema import MOST_RECORDING_BYTES, Array, AudioFormat, to_float32, to_int16
-from nsynth_windowed.sources.decode import Header, Stretch
+from nsynth_windowed.sources.audio.decode import Header, Stretch
 from nsynth_windowed.sources.recording import BadRecording, Remark
 
 # 5.1 to stereo: front at 1, centre and surround at -3 dB, no bass channel; scaled not to clip.

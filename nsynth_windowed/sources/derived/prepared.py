@@ -7,10 +7,10 @@ from typing import Any
 
 from nsynth_windowed.errors import UsageError, option
 from nsynth_windowed.schema import Array, Frames, Track
+from nsynth_windowed.sources.audio.decode import Header, Stretch
 from nsynth_windowed.sources.collection import Collection, Entry
-from nsynth_windowed.sources.decode import Header, Stretch
+from nsynth_windowed.sources.layout.splits import by_ratios
 from nsynth_windowed.sources.settings import Settings
-from nsynth_windowed.sources.splits import by_ratios
 from nsynth_windowed.store.fingerprint import digest_of
 from nsynth_windowed.store.split import Split
 from nsynth_windowed.store.tables import column

@@ -13,10 +13,18 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from nsynth_windowed.config import SPLITS
-from nsynth_windowed.errors import SourceError, UsageError, listing, option, whole_number
+from nsynth_windowed.errors import (
+    SourceError,
+    UsageError,
+    listing,
+    option,
+    whole_number,
+    writing_to,
+)
 from nsynth_windowed.progress import bar
 from nsynth_windowed.schema import Array, Frames, Label
 from nsynth_windowed.sources import columns
+from nsynth_windowed.sources.audio.decode import Header, Stretch, as_samples, read_header
 from nsynth_windowed.sources.collection import (
     AudioFile,
     Collection,
@@ -25,12 +33,11 @@ from nsynth_windowed.sources.collection import (
     file_digest,
     identity_now,
 )
-from nsynth_windowed.sources.decode import Header, Stretch, as_samples, read_header
-from nsynth_windowed.sources.prepared import Picked, picked_entries, provenance
+from nsynth_windowed.sources.derived.prepared import Picked, picked_entries, provenance
+from nsynth_windowed.sources.derived.values import id_text, labels_of, samples_of
+from nsynth_windowed.sources.layout.splits import by_ratios, meaning
 from nsynth_windowed.sources.recording import BadRecording
 from nsynth_windowed.sources.settings import Settings
-from nsynth_windowed.sources.splits import by_ratios, meaning
-from nsynth_windowed.sources.values import id_text, labels_of, samples_of
 from nsynth_windowed.store.directory import local_path
 from nsynth_windowed.store.fingerprint import digest_of
 
@@ -170,7 +177,9 @@ def _keep(recording: dict[str, Any], name: str, scratch: BinaryIO) -> tuple[dict
     pickler.dump((None if samples is None else np.array(samples, order="C"), arrays))
     digest = digest_of(f"{digest_of(content.getbuffer())} {header} {file and file.digest}".encode())
     kept = _Kept(Path(scratch.name), scratch.tell(), header, digest, file)
-    scratch.write(content.getbuffer())
+    with writing_to(scratch.name):
+        scratch.write(content.getbuffer())
+        scratch.flush()
     return labels, kept
 
 

@@ -10,9 +10,10 @@ import numpy as np
 
 from nsynth_windowed.errors import SourceError, option
 from nsynth_windowed.schema import Array, AudioFormat, Frames, Label, nest, to_float32
+from nsynth_windowed.sources.audio.convert import Conversion
+from nsynth_windowed.sources.audio.decode import Stretch
 from nsynth_windowed.sources.columns import stored_values
-from nsynth_windowed.sources.convert import Conversion
-from nsynth_windowed.sources.decode import Stretch
+from nsynth_windowed.sources.derived.values import id_text, labels_of, samples_of
 from nsynth_windowed.sources.recording import (
     BadRecording,
     Part,
@@ -21,7 +22,6 @@ from nsynth_windowed.sources.recording import (
     Remarks,
     Source,
 )
-from nsynth_windowed.sources.values import id_text, labels_of, samples_of
 from nsynth_windowed.store.fingerprint import digest_of
 
 Function = Callable[[dict[str, Any]], Mapping[str, Any] | None]

@@ -1,0 +1,1 @@
+"""What is done with prepared folders: push, pull, remove, verify and info."""

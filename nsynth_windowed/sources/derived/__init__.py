@@ -1,0 +1,1 @@
+"""Sources that are made from prepared data, Python objects or a function."""

@@ -1,0 +1,1 @@
+"""How a folder of files gives recordings their labels and splits."""

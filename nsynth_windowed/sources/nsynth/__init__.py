@@ -1,0 +1,1 @@
+"""NSynth, the source that is built in."""
