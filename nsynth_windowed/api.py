@@ -194,7 +194,7 @@ def build(
         folder = building.build(catalog, local, request, open_source)
         say(report.build_report(folder), sys.stdout)
         if publish_root:
-            built = Address(catalog.at_version(catalog.version), config)
+            built = Address(catalog.anew(), config)
             transfer.copy_to(publish_root, built, overwrite=overwrite)
     return _location(folder.directory)
 

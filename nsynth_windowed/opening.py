@@ -45,7 +45,7 @@ def open_named(
         opened = _open(catalog, config, built_in, chosen)
         if not opened:
             _provide(catalog, Request(config, built_in, card_files), chosen, download)
-            catalog = catalog.at_version(catalog.version)
+            catalog = catalog.anew()
             opened = _open_again(catalog, config, built_in, chosen)
         if fingerprint is not None:
             splits = {chosen: opened}

@@ -11,7 +11,7 @@ import pytest
 
 import nsynth_windowed as nw
 from nsynth_windowed.sources import collection
-from nsynth_windowed.sources.audio.decode import Stretch
+from nsynth_windowed.sources.audio.decode import Excerpt
 
 from support import assert_same, clips, loadable, run
 
@@ -53,7 +53,7 @@ def test_ctrl_c_does_not_wait_for_a_long_file(tmp_path, monkeypatch):
             blocks.append(time.sleep(0.02))
             if number == 5:
                 threading.Timer(0, os.kill, [os.getpid(), signal.SIGINT]).start()
-            yield Stretch(np.ones((100, 1), np.int16), 16000)
+            yield Excerpt(np.ones((100, 1), np.int16), 16000)
 
     monkeypatch.setattr(collection, "decode", slow_decode)
     source = clips(tmp_path / "in", ["long.wav"])

@@ -7,7 +7,7 @@ import jinja2
 from nsynth_windowed.config import Config
 from nsynth_windowed.errors import DataError, command
 from nsynth_windowed.opening import open_named
-from nsynth_windowed.preview import pictures, recording
+from nsynth_windowed.preview import panel, pictures
 from nsynth_windowed.preview.statistics import Statistics
 from nsynth_windowed.progress import size_text
 from nsynth_windowed.store.directory import PathLike
@@ -60,13 +60,11 @@ def preview_page(
         relative=pictures.histogram_path(relative, weights, _HISTOGRAM_HEIGHT),
         absolute=pictures.histogram_path(absolute, weights, _HISTOGRAM_HEIGHT),
         balances={label.name: statistics.balance(label) for label in statistics.labels},
-        recordings=[
-            recording.describe(notes, row, config) for row in statistics.varied(recordings)
-        ],
+        recordings=[panel.describe(notes, row, config) for row in statistics.varied(recordings)],
         ticks=pictures.frequency_ticks(notes.schema.audio.rate),
         width=pictures.WIDTH,
-        wave_height=recording.WAVE_HEIGHT,
-        band_height=recording.BAND_HEIGHT,
+        wave_height=panel.WAVE_HEIGHT,
+        band_height=panel.BAND_HEIGHT,
         histogram_height=_HISTOGRAM_HEIGHT,
     )
 
@@ -83,7 +81,7 @@ def _open(
     catalog, config = address.catalog, address.config
     is_path = isinstance(catalog, FolderCatalog)
     if is_path and not config.is_notes:
-        catalog, data_dir = catalog.at_version(catalog.version), str(catalog.root)
+        catalog, data_dir = catalog.anew(), str(catalog.root)
     splits = catalog.splits(config) if catalog.configs or not is_path else ()
     at_hand = [
         one

@@ -7,7 +7,7 @@ from typing import TypeVar
 from nsynth_windowed.errors import UsageError
 from nsynth_windowed.read.iterator import Restarting
 from nsynth_windowed.read.run import Run
-from nsynth_windowed.read.state import Place
+from nsynth_windowed.read.state import Bookmark
 
 Batch = TypeVar("Batch")
 
@@ -36,24 +36,24 @@ class Passes:
     def __init__(self, run: Run) -> None:
         self._length, self._end_step = run.steps_per_epoch, run.end_step
         self._is_evaluation = run.is_evaluation
-        self.resume(Place(run.start_step))
+        self.resume(Bookmark(run.start_step))
 
-    def resume(self, place: Place) -> None:
-        """Go on from a place. Until a pass gets under way, all steps before it count as given."""
-        self._resumed_at = place.step % self._length if self._is_evaluation else place.step
-        self._earlier_short_passes, self.place = place.short_passes, place
+    def resume(self, bookmark: Bookmark) -> None:
+        """Go on from a bookmark. Until a pass gets under way, all earlier steps count as given."""
+        self._resumed_at = bookmark.step % self._length if self._is_evaluation else bookmark.step
+        self._earlier_short_passes, self.bookmark = bookmark.short_passes, bookmark
         self.set_epoch(self.epoch)
 
     @property
     def epoch(self) -> int:
         """The first epoch that is not finished."""
-        return self.place.step // self._length - self.place.short_passes
+        return self.bookmark.step // self._length - self.bookmark.short_passes
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass give this epoch."""
         self._next_epoch = 0 if self._is_evaluation else epoch
         self._next_step = (self._next_epoch + self._earlier_short_passes) * self._length
-        self.place = Place(max(self._next_step, self._resumed_at), self._earlier_short_passes)
+        self.bookmark = Bookmark(max(self._next_step, self._resumed_at), self._earlier_short_passes)
         self._under_way: _Pass | None = None
 
     def new(self, read: Callable[[range], Iterator[Batch]], *, advances: bool) -> Iterator[Batch]:
@@ -70,26 +70,26 @@ class Passes:
                 range(first, self._next_step + self._length),
                 self._next_epoch,
             )
-        steps, place_before_peek = pass_.steps, None
+        steps, bookmark_before_peek = pass_.steps, None
         try:
             for step, batch in zip(steps[given:], read(steps[given:]), strict=True):
                 if step > steps.start:
-                    place_before_peek = None
+                    bookmark_before_peek = None
                     self._count(pass_, step + 1)
-                elif self._under_way is None:  # A peek during another pass leaves the place alone.
-                    place_before_peek = self.place
+                elif self._under_way is None:  # A peek during another pass moves no bookmark.
+                    bookmark_before_peek = self.bookmark
                     self._move(pass_, step + 1)
                 yield batch
             if len(steps) < 2:
-                place_before_peek = None
+                bookmark_before_peek = None
                 self._count(pass_, steps.stop)
         finally:
             if self._under_way is pass_:
-                self._under_way, self.place = None, place_before_peek or self.place
+                self._under_way, self.bookmark = None, bookmark_before_peek or self.bookmark
 
     def _move(self, pass_: _Pass, step: int) -> None:
         shuffle = pass_.steps.stop // self._length - 1
-        self._under_way, self.place = pass_, Place(step, shuffle - pass_.epoch)
+        self._under_way, self.bookmark = pass_, Bookmark(step, shuffle - pass_.epoch)
 
     def _count(self, pass_: _Pass, step: int) -> None:
         """Record that a pass is no peek, and has come as far as this step."""

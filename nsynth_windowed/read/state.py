@@ -1,4 +1,4 @@
-"""A saved state: a place in a run, with the name of that run."""
+"""A saved state: a bookmark, with the name of its run."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -10,20 +10,20 @@ from nsynth_windowed.read.run import Run
 _MEASURES_OF_A_STEP = {"fingerprint", "batch_size"}
 
 
-class Place(NamedTuple):
+class Bookmark(NamedTuple):
     """The next step of a loader, and how many passes before it were left unfinished."""
 
     step: int
     short_passes: int = 0
 
 
-def state_of(run: Run, place: Place) -> dict[str, Any]:
+def state_of(run: Run, bookmark: Bookmark) -> dict[str, Any]:
     """The state to save. It holds only plain values, which `torch.load` and JSON take."""
-    return place._asdict() | {"run": run.name}
+    return bookmark._asdict() | {"run": run.name}
 
 
-def saved_place(run: Run, state: Mapping[str, Any]) -> Place:
-    """The place in a saved state, which must be one of this very run."""
+def saved_bookmark(run: Run, state: Mapping[str, Any]) -> Bookmark:
+    """The bookmark in a saved state, which must be one of this very run."""
     if not isinstance(state, Mapping) or "step" not in state:
         raise UsageError("That is no state of a loader. Give what its `state_dict` returned.")
     step, own = whole_number("The state's step", state["step"], 0), run.name
@@ -48,4 +48,4 @@ def saved_place(run: Run, state: Mapping[str, Any]) -> Place:
             "Release 1.1.0 saved this state, and did not record which run it is of. If the "
             f"windows, the seed and the shuffle are as they were then, {go_on}"
         )
-    return Place(step, state["short_passes"])
+    return Bookmark(step, state["short_passes"])

@@ -11,7 +11,7 @@ from nsynth_windowed.read.hosts import torch_group
 from nsynth_windowed.read.lightning import calling_fit_loop, overlooked_state
 from nsynth_windowed.read.passes import Passes
 from nsynth_windowed.read.run import Run
-from nsynth_windowed.read.state import saved_place, state_of
+from nsynth_windowed.read.state import saved_bookmark, state_of
 from nsynth_windowed.read.steps import StepReader
 from nsynth_windowed.schema import Array
 
@@ -58,11 +58,11 @@ class TorchBatches:
 
     def state_dict(self) -> dict[str, Any]:
         """The name of the run and the next step in it. It is the same on every process."""
-        return state_of(self._run, self._passes.place)
+        return state_of(self._run, self._passes.bookmark)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from a saved step of this very run, on any number of processes."""
-        self._passes.resume(saved_place(self._run, state))
+        self._passes.resume(saved_bookmark(self._run, state))
 
 
 def _tensors(batch: dict[str, Array], gpu: int | None) -> dict[str, Any]:

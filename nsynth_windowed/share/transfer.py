@@ -31,58 +31,56 @@ _OWN_CLASSES = (
 
 def copy_to(root: Directory, address: Address, *, overwrite: bool) -> Directory:
     """Give a data folder a prepared config, and return where that lies."""
-    folder, here = address.prepared(), address.catalog
-    content = part_for(folder.config, here.content(folder.config)) | folder.content
-    destination = Destination.of(Catalog([root], here.name, here.version), replaces=overwrite)
+    folder, sender = address.prepared(), address.catalog
+    content = part_for(folder.config, sender.content(folder.config)) | folder.content
+    destination = Destination.of(Catalog([root], sender.name, sender.version), replaces=overwrite)
     with destination.held():
-        there = destination.catalog
+        target = destination.catalog
         if not overwrite:
-            require_known_content(there, folder.config)
-            require_same_content(there, folder.config, content)
-        displaced = [one.config for one in there.folders() if not agree(one.content, content)]
+            require_known_content(target, folder.config)
+            require_same_content(target, folder.config, content)
+        displaced = [one.config for one in target.folders() if not agree(one.content, content)]
         # A version that is replaced gets its other configs too, as far as this end has them.
-        wanted = displaced + withdrawn_configs(there) if overwrite else []
-        others = [
-            f for f in here.at_version(here.version).folders(wanted) if agree(f.content, content)
-        ]
-        origins = {one.config: one for one in [folder, *others]}
-        copies = [(one, _what_is_there(one, there, overwrite)) for one in origins.values()]
-        for origin, state in copies:
-            _require_own_classes(origin)
-            if root.is_remote and state is _There.OTHER and (faults := origin.faults()):
-                raise origin.complaint(faults)  # In a bucket, the old folder would go first.
+        wanted = displaced + withdrawn_configs(target) if overwrite else []
+        others = [f for f in sender.anew().folders(wanted) if agree(f.content, content)]
+        originals = {one.config: one for one in [folder, *others]}
+        copies = [(one, _occupant_of(one, target, overwrite)) for one in originals.values()]
+        for original, state in copies:
+            _require_own_classes(original)
+            if root.is_remote and state is _Occupant.OTHER and (faults := original.faults()):
+                raise original.complaint(faults)  # In a bucket, the old folder would go first.
 
-        drafts, moved = [], dict.fromkeys(origins, 0)
-        for origin, state in copies:
-            if state is not _There.WHOLE:
-                drafts.append(destination.begin(origin.config))
-                is_repair = state is _There.DAMAGED
-                moved[origin.config] = destination.copy(drafts[-1], origin, is_repair=is_repair)
+        drafts, moved = [], dict.fromkeys(originals, 0)
+        for original, state in copies:
+            if state is not _Occupant.WHOLE:
+                drafts.append(destination.begin(original.config))
+                is_repair = state is _Occupant.DAMAGED
+                moved[original.config] = destination.copy(drafts[-1], original, is_repair=is_repair)
         destination.commit(folder.config, drafts, content)
 
-    for config, origin in origins.items():
+    for config, original in originals.items():
         say(
-            f"{origin.manifest.full_name} is whole in {there.directory(config)}: "
-            f"{size_text(moved[config])} of {size_text(origin.size)} had to be moved. "
-            f"Fingerprint: {origin.manifest.fingerprint}",
+            f"{original.manifest.full_name} is whole in {target.directory(config)}: "
+            f"{size_text(moved[config])} of {size_text(original.size)} had to be moved. "
+            f"Fingerprint: {original.manifest.fingerprint}",
             sys.stdout,
         )
-    outdated = [there.full_title(config) for config in displaced if config not in origins]
+    outdated = [target.full_title(config) for config in displaced if config not in originals]
     if outdated:
         say(f"Outdated there, and not served until built or copied again: {listing(outdated)}.")
-    return there.directory(folder.config)
+    return target.directory(folder.config)
 
 
-def forecast(root: Directory, here: Catalog, config: Config, *, overwrite: bool) -> str:
+def forecast(root: Directory, sender: Catalog, config: Config, *, overwrite: bool) -> str:
     """What a dry run says of publishing a config. An error if that is sure to be refused."""
     if overwrite:
         return f"Then it would push to {root}, replacing any other content of this version there."
-    there = Catalog([root], here.name, here.version)
-    require_same_content(there, config, part_for(config, here.content(config)))
+    target = Catalog([root], sender.name, sender.version)
+    require_same_content(target, config, part_for(config, sender.content(config)))
     return f"Then it would push to {root}."
 
 
-class _There(enum.Enum):
+class _Occupant(enum.Enum):
     """What a destination has in the place of a folder that is to be copied."""
 
     NOTHING = enum.auto()
@@ -91,45 +89,45 @@ class _There(enum.Enum):
     OTHER = enum.auto()
 
 
-def _what_is_there(origin: Folder, there: Catalog, overwrite: bool) -> _There:
+def _occupant_of(original: Folder, target: Catalog, overwrite: bool) -> _Occupant:
     """What is in a folder's place. An error if that would be lost, and may not be."""
     try:
-        existing = occupant(there, origin.config)
+        existing = occupant(target, original.config)
     except DataError as error:
-        directory = there.directory(origin.config)
-        if not isinstance(error, LaterFormatError) and _has_only_files_of(origin, directory):
-            return _There.DAMAGED
+        directory = target.directory(original.config)
+        if not isinstance(error, LaterFormatError) and _has_only_files_of(original, directory):
+            return _Occupant.DAMAGED
         if overwrite:
-            return _There.OTHER
+            return _Occupant.OTHER
         raise DataError(
             f"{str(error).removesuffix(repair_advice()).strip()} Nothing was copied. To replace "
             f"what is there, whatever it is, give {option('overwrite', True)}."
         ) from None
     if not existing:
-        return _There.NOTHING
-    is_same = existing.manifest_bytes == origin.manifest_bytes
+        return _Occupant.NOTHING
+    is_same = existing.manifest_bytes == original.manifest_bytes
     if overwrite and not is_same:
-        return _There.OTHER
-    if existing.manifest.fingerprint != origin.manifest.fingerprint:
+        return _Occupant.OTHER
+    if existing.manifest.fingerprint != original.manifest.fingerprint:
         raise UsageError(
             f"{existing} holds other content, which is outdated. Replace it with "
             f"{option('overwrite', True)}."
         )
     if existing.directory.is_remote:
-        is_whole = not lacking_files(existing.directory, existing.manifest.files, origin)
+        is_whole = not lacking_files(existing.directory, existing.manifest.files, original)
     else:
         is_whole = not existing.faults(again=True)
     if is_whole:
-        return _There.WHOLE
-    return _There.DAMAGED if is_same else _There.OTHER
+        return _Occupant.WHOLE
+    return _Occupant.DAMAGED if is_same else _Occupant.OTHER
 
 
-def _has_only_files_of(origin: Folder, directory: Directory) -> bool:
-    """Whether a folder with no good manifest has only sound files of the origin to lose."""
+def _has_only_files_of(original: Folder, directory: Directory) -> bool:
+    """Whether a folder with no good manifest has only sound files of the original to lose."""
     names = set(directory.find(0) or ())
-    files = [entry for entry in origin.manifest.files if entry.name in names]
-    has_shard = any(set(split.shards) & set(files) for split in origin.splits.values())
-    return has_shard and not lacking_files(directory, files, origin)
+    files = [entry for entry in original.manifest.files if entry.name in names]
+    has_shard = any(set(split.shards) & set(files) for split in original.splits.values())
+    return has_shard and not lacking_files(directory, files, original)
 
 
 def _require_own_classes(source: Folder) -> None:

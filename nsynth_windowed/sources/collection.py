@@ -22,7 +22,7 @@ from nsynth_windowed.errors import (
 from nsynth_windowed.plan.order import recording_keys
 from nsynth_windowed.schema import Array, AudioFormat, Label
 from nsynth_windowed.sources.audio.convert import Conversion, frames_after, require_convertible
-from nsynth_windowed.sources.audio.decode import DECODER, Header, Stretch, decode
+from nsynth_windowed.sources.audio.decode import DECODER, Excerpt, Header, decode
 from nsynth_windowed.sources.recording import (
     BadRecording,
     Part,
@@ -45,7 +45,7 @@ class Sound(Protocol):
     @property
     def digest(self) -> str: ...
 
-    def read(self, doubts: list[str], arrays: dict[str, Any]) -> Iterator[Stretch]:
+    def read(self, doubts: list[str], arrays: dict[str, Any]) -> Iterator[Excerpt]:
         """The samples. Doubts of them, and any arrays that are stored with them, are added."""
 
 
@@ -58,7 +58,7 @@ class AudioFile:
     digest: str
     identity: str
 
-    def read(self, doubts: list[str], arrays: dict[str, Any]) -> Iterator[Stretch]:
+    def read(self, doubts: list[str], arrays: dict[str, Any]) -> Iterator[Excerpt]:
         yield from decode(self.path, self.header, doubts)
         if identity_now(self.path) != self.identity:
             raise changed_error([self.path.name])

@@ -45,6 +45,10 @@ class Catalog:
         """A new look at the same dataset."""
         return Catalog(self.roots, self.name, version)
 
+    def anew(self) -> "Catalog":
+        """A new look at the same version."""
+        return self.at_version(self.version)
+
     def _matching_version(self, wanted: str) -> str:
         known = list(self.declared.versions)
         if not known and "*" in wanted:

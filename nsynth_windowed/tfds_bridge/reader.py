@@ -13,7 +13,7 @@ import tensorflow_datasets as tfds
 from nsynth_windowed.errors import UsageError
 from nsynth_windowed.features import Waveform, decode_samples
 from nsynth_windowed.schema import flatten, nest
-from nsynth_windowed.tfds_bridge.records import Records, is_mixed
+from nsynth_windowed.tfds_bridge.record_stream import Records, is_mixed
 from nsynth_windowed.tfds_bridge.slices import Slice
 
 _PARSED_AT_ONCE_BYTES = 1 << 21

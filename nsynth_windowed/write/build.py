@@ -39,7 +39,7 @@ SourceOpener = Callable[[dict[str, Any], Path], Source]
 
 
 def build(
-    there: Catalog, work_root: Disk, request: Request, open_source: SourceOpener | None = None
+    target: Catalog, work_root: Disk, request: Request, open_source: SourceOpener | None = None
 ) -> Folder:
     """The config's folder, which is made unless it is there.
 
@@ -47,12 +47,12 @@ def build(
         work_root: The local data folder that holds the notes. Only for a bucket is it another.
     """
     if not open_source and not request.redo:
-        folder = despite_replacement(lambda: ready_folder(there.at_version(there.version), request))
+        folder = despite_replacement(lambda: ready_folder(target.anew(), request))
         if folder:
-            return _after_cleanup(there, folder)
+            return _after_cleanup(target, folder)
     replaces = bool(open_source and request.redo)
-    work = DiskDestination(_work_catalog(there, work_root), replaces=replaces)
-    destination = Destination.of(there, replaces=replaces) if there.root.is_remote else work
+    work = DiskDestination(_work_catalog(target, work_root), replaces=replaces)
+    destination = Destination.of(target, replaces=replaces) if target.root.is_remote else work
     with ExitStack() as stack:
         for one in dict.fromkeys([work, destination]):
             stack.enter_context(one.held())
@@ -74,14 +74,14 @@ def build(
 
 
 def dry_run(
-    there: Catalog, work_root: Disk, request: Request, open_source: SourceOpener | None
+    target: Catalog, work_root: Disk, request: Request, open_source: SourceOpener | None
 ) -> None:
     """Print what `build` would do, download and need."""
-    work = _work_catalog(there, work_root)
+    work = _work_catalog(target, work_root)
     with tempfile.TemporaryDirectory() as scratch:
         if open_source:
-            request = _with_source(there, work, request, open_source, Path(scratch))
-        steps = plan(there, work, request)
+            request = _with_source(target, work, request, open_source, Path(scratch))
+        steps = plan(target, work, request)
         lines = [f"{number:3}. {step}" for number, step in enumerate(steps, start=1)]
         if isinstance(request.source, UnreadSource):
             lines.append(
@@ -90,8 +90,8 @@ def dry_run(
             )
         else:
             lines += space.forecast(steps, work, request.config) if steps else ["Nothing to do."]
-    title = there.full_title(request.config)
-    say("\n".join([f"A dry run of {title} in {there.root}:", *lines]), sys.stdout)
+    title = target.full_title(request.config)
+    say("\n".join([f"A dry run of {title} in {target.root}:", *lines]), sys.stdout)
 
 
 def provide_notes(catalog: Catalog, request: Request, split: str) -> None:
@@ -101,15 +101,15 @@ def provide_notes(catalog: Catalog, request: Request, split: str) -> None:
         _run(plan_notes(work.catalog, request, split), request, work, work)
 
 
-def _work_catalog(there: Catalog, work_root: Disk) -> Catalog:
-    return Catalog([work_root], there.name, there.version) if there.root.is_remote else there
+def _work_catalog(target: Catalog, work_root: Disk) -> Catalog:
+    return Catalog([work_root], target.name, target.version) if target.root.is_remote else target
 
 
 def _run(
-    steps: Sequence[BuildStep], request: Request, there: Destination, work: Destination
+    steps: Sequence[BuildStep], request: Request, target: Destination, work: Destination
 ) -> None:
     space.announce(steps, work.catalog, request.config)
-    Runner(request, there, work).run(steps)
+    Runner(request, target, work).run(steps)
 
 
 def _after_cleanup(catalog: Catalog, folder: Folder) -> Folder:
@@ -127,10 +127,10 @@ def _after_cleanup(catalog: Catalog, folder: Folder) -> Folder:
 
 
 def _with_source(
-    there: Catalog, work: Catalog, request: Request, open_source: SourceOpener, scratch: Path
+    target: Catalog, work: Catalog, request: Request, open_source: SourceOpener, scratch: Path
 ) -> Request:
     """The request with its source opened, which must be the version's own unless it replaces it."""
-    known = there if there.configs or not work.configs else work
+    known = target if target.configs or not work.configs else work
     if not request.redo:
         known.require_readable([request.config])
     built = _current_folders(known)

@@ -48,10 +48,10 @@ class Decode:
 
 @dataclass(frozen=True)
 class Fetch:
-    origin: Folder
+    original: Folder
 
     def __str__(self) -> str:
-        return f"Copy {self.origin} ({size_text(self.origin.size)}) into the work folder"
+        return f"Copy {self.original} ({size_text(self.original.size)}) into the work folder"
 
 
 @dataclass(frozen=True)
@@ -82,11 +82,12 @@ class Link:
     config: Config
     splits: tuple[str, ...] | None
     root: Directory
-    origin: Config
+    original: Config
 
     def __str__(self) -> str:
-        verb, splits = "Upload" if self.root.is_remote else "Link", self.splits or ["all splits"]
-        return f"{verb} the shards of {self.origin.name} ({listing(splits)}) as {self.config.name}"
+        verb = "Upload" if self.root.is_remote else "Link"
+        splits = listing(self.splits or ["all splits"])
+        return f"{verb} the shards of {self.original.name} ({splits}) as {self.config.name}"
 
 
 @dataclass(frozen=True)

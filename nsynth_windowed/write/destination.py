@@ -87,7 +87,7 @@ class Destination(abc.ABC):
             self.record(self.catalog.version, {})
 
     def _look_again(self) -> None:
-        self.catalog = self.catalog.at_version(self.catalog.version)
+        self.catalog = self.catalog.anew()
 
     def begin(self, config: Config) -> Draft:
         """A draft of a config's folder. Readers notice nothing yet."""
@@ -111,7 +111,7 @@ class Destination(abc.ABC):
             # The notes have told what the version is, and they may be about to go.
             self.record(catalog.version, catalog.established)
 
-    def copy(self, draft: Draft, origin: Folder, *, is_repair: bool = False) -> int:
+    def copy(self, draft: Draft, original: Folder, *, is_repair: bool = False) -> int:
         """Make a draft the copy of a folder, and return how many bytes had to be moved.
 
         Args:
@@ -120,9 +120,9 @@ class Destination(abc.ABC):
         if is_repair:
             draft.extra_files = frozenset(draft.place.directory.find(0) or ())
         else:
-            self.make_way(draft, origin.content)
-        moved = draft.take(origin, origin.manifest.files, self._linkable())
-        draft.finish(origin.manifest, origin.manifest_bytes)
+            self.make_way(draft, original.content)
+        moved = draft.take(original, original.manifest.files, self._linkable())
+        draft.finish(original.manifest, original.manifest_bytes)
         return moved
 
     def commit(self, config: Config, drafts: Sequence[Draft], known: Content) -> None:

@@ -46,17 +46,17 @@ class Draft(abc.ABC):
         self._store(name, described)
         return described.entry
 
-    def take(self, origin: Folder, files: Sequence[FileEntry], beside: Sequence[Folder]) -> int:
+    def take(self, original: Folder, files: Sequence[FileEntry], beside: Sequence[Folder]) -> int:
         """Get some of a folder's files, checked, and return how many bytes had to be moved.
 
         Args:
             beside: Folders of the same data folder, which may have the very same files.
         """
-        lacking = self._lacking(origin, files, beside)
+        lacking = self._lacking(original, files, beside)
         size = sum(entry.size for entry in lacking)
 
         def copy(entry: FileEntry) -> None:
-            self._store(entry.name, origin.checked_blocks(entry, progress.update))
+            self._store(entry.name, original.checked_blocks(entry, progress.update))
 
         with bar(f"Copying {self.config.name}", size, "B") as progress:
             run_all(copy, lacking, _FILES_AT_ONCE)
@@ -86,7 +86,7 @@ class Draft(abc.ABC):
 
     @abc.abstractmethod
     def _lacking(
-        self, origin: Folder, files: Sequence[FileEntry], beside: Sequence[Folder]
+        self, original: Folder, files: Sequence[FileEntry], beside: Sequence[Folder]
     ) -> list[FileEntry]: ...
 
 
@@ -126,9 +126,9 @@ class DiskDraft(Draft):
             )
 
     def _lacking(
-        self, origin: Folder, files: Sequence[FileEntry], beside: Sequence[Folder]
+        self, original: Folder, files: Sequence[FileEntry], beside: Sequence[Folder]
     ) -> list[FileEntry]:
-        lacking = dict.fromkeys(lacking_files(self.staging.out, files, origin))
+        lacking = dict.fromkeys(lacking_files(self.staging.out, files, original))
         for folder in beside:
             alike = [entry for entry in folder.manifest.files if entry in lacking]
             faults = folder.faults(alike)
@@ -139,7 +139,7 @@ class DiskDraft(Draft):
         size, free = sum(entry.size for entry in lacking), space.free_bytes(self.staging.root)
         if size > free:
             raise DiskError(
-                f"Not enough disk: {origin.manifest.full_name} needs {size_text(size)}, and "
+                f"Not enough disk: {original.manifest.full_name} needs {size_text(size)}, and "
                 f"{size_text(free)} are free in {self.place.root}. Free some space, or read it "
                 "in place."
             )
@@ -202,9 +202,9 @@ class BucketDraft(Draft):
             self._bucket.write(name, blocks)
 
     def _lacking(
-        self, origin: Folder, files: Sequence[FileEntry], beside: Sequence[Folder]
+        self, original: Folder, files: Sequence[FileEntry], beside: Sequence[Folder]
     ) -> list[FileEntry]:
-        return lacking_files(self._bucket, files, origin)
+        return lacking_files(self._bucket, files, original)
 
     def put_in_place(self) -> None:
         self._bucket.delete(set(self._bucket.find(0) or ()) - self._names - self.extra_files)
@@ -215,28 +215,28 @@ class BucketDraft(Draft):
 
 
 def lacking_files(
-    directory: Directory, files: Sequence[FileEntry], origin: Folder
+    directory: Directory, files: Sequence[FileEntry], original: Folder
 ) -> list[FileEntry]:
     """Those files that a directory does not have, byte for byte.
 
-    A file in a bucket need not be read if the store's checksum is that of the origin's file,
+    A file in a bucket need not be read if the store's checksum is that of the original's file,
     unless `verify` has found it damaged.
     """
     uploads = directory.uploads() if isinstance(directory, Bucket) else {}
     present = set(uploads or directory.find(0) or ())
-    found_damaged = {key for checks in origin.cache.checks() for key in checks}
+    found_damaged = {key for checks in original.cache.checks() for key in checks}
 
-    def has_origins_checksum(entry: FileEntry) -> bool:
-        is_comparable = entry.name in uploads and entry in origin.manifest.files
+    def has_originals_checksum(entry: FileEntry) -> bool:
+        is_comparable = entry.name in uploads and entry in original.manifest.files
         if is_comparable and f"{directory}/{entry.name}" not in found_damaged:
             with suppress(DataError):
-                return checksum_tag(origin.checked_blocks(entry)) == uploads[entry.name].tag
+                return checksum_tag(original.checked_blocks(entry)) == uploads[entry.name].tag
         return False
 
     def is_lacking(entry: FileEntry) -> bool:
         if entry.name not in present:
             return True
-        if has_origins_checksum(entry):
+        if has_originals_checksum(entry):
             return False
         with reading_from(f"{directory}/{entry.name}"):
             return digest_of_blocks(directory.blocks(entry.name)) != entry.digest

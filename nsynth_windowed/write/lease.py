@@ -23,7 +23,7 @@ class Lease:
     """Held for the time of a `with` block, which begins by waiting for any other holder."""
 
     def __init__(self, folder: Bucket) -> None:
-        self._folder, self._holder, self._count = folder, uuid.uuid4().hex, itertools.count()
+        self._folder, self._token, self._count = folder, uuid.uuid4().hex, itertools.count()
         self._revision: Revision | None = None
         self._renewed_at = 0.0
         self._renewing, self._ended = threading.Lock(), threading.Event()
@@ -67,7 +67,7 @@ class Lease:
     def _take(self) -> bool:
         """Write the file, if it is still as it was last seen. Whether it is ours now."""
         with self._renewing:
-            began, text = time.time(), f"{self._holder} {next(self._count)}".encode()
+            began, text = time.time(), f"{self._token} {next(self._count)}".encode()
             revision = self._folder.write_if(LOCK, text, self._revision) or self._own_revision()
             self._revision, self._renewed_at = revision or self._revision, began if revision else 0
             return bool(revision)
@@ -76,7 +76,7 @@ class Lease:
         """The file's revision, if it is ours: a put whose reply was lost fails when repeated."""
         with suppress(FileNotFoundError):
             text, revision = self._folder.read_revision(LOCK)
-            if text.startswith(self._holder.encode()):
+            if text.startswith(self._token.encode()):
                 return revision
         return None
 

@@ -33,16 +33,16 @@ from nsynth_windowed.write.request import Redo, Request
 from nsynth_windowed.write.sharding import Sharding
 
 
-def plan(there: Catalog, work: Catalog, request: Request) -> list[BuildStep]:
+def plan(target: Catalog, work: Catalog, request: Request) -> list[BuildStep]:
     """The steps that prepare a config.
 
     Args:
-        there: Where the config is to be.
-        work: The local data folder that holds the notes. It is `there`, unless that is a bucket.
+        target: Where the config is to be.
+        work: The local data folder that holds the notes. It is `target`, unless that is a bucket.
     """
-    if not request.redo and ready_folder(there, request):
+    if not request.redo and ready_folder(target, request):
         return []
-    planner = _Planner(there, work, request)
+    planner = _Planner(target, work, request)
     planner.make_config()
     return planner.finished_steps()
 
@@ -74,10 +74,10 @@ def nearest_version(catalog: Catalog) -> Catalog:
     return catalog if catalog.configs else catalog.at_version(older[-1] if older else None)
 
 
-def work_folder_advice(there: Catalog, work: Catalog) -> str:
+def work_folder_advice(target: Catalog, work: Catalog) -> str:
     """What to do about a work folder that has other recordings than the bucket."""
     push = call(
-        "push", work.full_title(NOTES), str(there.root), data_dir=str(work.root), overwrite=True
+        "push", work.full_title(NOTES), str(target.root), data_dir=str(work.root), overwrite=True
     )
     return (
         f"Give another {option('work_dir')}, with the {option('source')} if the bucket has no "
@@ -93,8 +93,8 @@ class _Planner:
         _from_source: The local configs that are made with a user's source.
     """
 
-    def __init__(self, there: Catalog, work: Catalog, request: Request) -> None:
-        self._there, self._work, self._request = there, work, request
+    def __init__(self, target: Catalog, work: Catalog, request: Request) -> None:
+        self._target, self._work, self._request = target, work, request
         # Notes come first. Then all windows are found, so that no refusal comes after a write.
         self._for_notes: list[BuildStep] = []
         self._for_configs: list[BuildStep] = []
@@ -113,18 +113,18 @@ class _Planner:
         ]
 
     def make_config(self) -> None:
-        there, work, request = self._there, self._work, self._request
-        wanted = list(dict.fromkeys([request.config, *self._other_configs(there)]))
-        self._require_free(there, request.config)
-        if there is not work and not (request.source and request.redo):
+        target, work, request = self._target, self._work, self._request
+        wanted = list(dict.fromkeys([request.config, *self._other_configs(target)]))
+        self._require_free(target, request.config)
+        if target is not work and not (request.source and request.redo):
             in_work = part_for(request.config, work.content(request.config))
-            require_same_content(there, request.config, in_work, work_folder_advice(there, work))
+            require_same_content(target, request.config, in_work, work_folder_advice(target, work))
         if request.source and (request.redo or not work.prepared(NOTES)):
-            self._decode_source(wanted if there is work else self._other_configs(work))
-        elif there is work:
+            self._decode_source(wanted if target is work else self._other_configs(work))
+        elif target is work:
             self._make(work, wanted, [])
-        if there is not work:
-            self._make(there, wanted, [])
+        if target is not work:
+            self._make(target, wanted, [])
 
     def _other_configs(self, catalog: Catalog) -> list[Config]:
         """The configs that a version must have once it is replaced, or if it is new.
@@ -146,7 +146,7 @@ class _Planner:
         self._for_notes.append(self._decode(NOTES, request.source))
         self._from_source.append(NOTES)
         # Notes that replace nothing are worth keeping, whatever becomes of the rest.
-        if not self._other_configs(self._work) and not self._other_configs(self._there):
+        if not self._other_configs(self._work) and not self._other_configs(self._target):
             self._for_notes.append(self._commit(self._work, [NOTES]))
             self._make(self._work, others, [])
         else:
@@ -173,10 +173,10 @@ class _Planner:
     def _make_from_source(
         self, catalog: Catalog, config: Config, sharding: Sharding
     ) -> list[BuildStep]:
-        for origin in self._from_source:
-            is_alike = origin.rule == config.rule and origin.subset in (None, config.subset)
+        for original in self._from_source:
+            is_alike = original.rule == config.rule and original.subset in (None, config.subset)
             if is_alike and (config.is_notes or sharding == Sharding()):
-                return [Link(config, None, catalog.root, origin)]
+                return [Link(config, None, catalog.root, original)]
         if catalog is self._work:
             self._from_source.append(config)
         return _writing(config, None, catalog, sharding)
@@ -184,19 +184,19 @@ class _Planner:
     def _make_from_notes(
         self, catalog: Catalog, config: Config, sharding: Sharding
     ) -> list[BuildStep]:
-        known = self._there if self._there.configs else self._work
+        known = self._target if self._target.configs else self._work
         steps: list[BuildStep] = []
         inputs = {}
         for split in known.splits(config):
-            origin = self._linkable(catalog, config, split, sharding)
-            if not origin:
+            original = self._linkable(catalog, config, split, sharding)
+            if not original:
                 inputs[split] = parts = self.provide_inputs(config, split)
                 notes = parts[0][0]
                 if config.is_notes and len(parts) == 1 and self._provided.get(notes):
-                    origin = notes
+                    original = notes
                     del inputs[split]
-            if origin and (origin != config or catalog is not self._work):
-                steps.append(Link(config, (split,), catalog.root, origin))
+            if original and (original != config or catalog is not self._work):
+                steps.append(Link(config, (split,), catalog.root, original))
         return steps + (_writing(config, inputs, catalog, sharding) if inputs else [])
 
     def _linkable(
@@ -232,16 +232,17 @@ class _Planner:
             local = work.whole_folder_with(notes, split)
             if local:
                 return local.config
-            for remote in self._there.folders_with(notes, split):
+            for remote in self._target.folders_with(notes, split):
                 is_as_asked = all(map(request.sharding.accepts, remote.splits.values()))
                 return self._provide(remote.config, Fetch(remote), is_as_asked)
         decoded = work.declared.decoded_into(notes, split)
         if not request.built_in:
             work.require_readable([decoded])
-            self._require_free(self._there, request.config)
+            self._require_free(self._target, request.config)
             raise DataError(
                 f"{work.full_title(request.config)} needs the current {work.title(decoded)}, which "
-                f"are not in {self._there.root}. Copy them there, or build with {option('source')}."
+                f"are not in {self._target.root}. Copy them there, or build with "
+                f"{option('source')}."
             )
         if decoded in self._provided:
             return decoded

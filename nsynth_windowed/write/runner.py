@@ -66,9 +66,9 @@ class _Progress:
 class Runner:
     """Runs steps in two destinations, which are held: the config's, and the notes' local one."""
 
-    def __init__(self, request: Request, there: Destination, work: Destination) -> None:
+    def __init__(self, request: Request, target: Destination, work: Destination) -> None:
         self._request, self._work = request, work
-        self._destinations = {there.root: there, work.root: work}
+        self._destinations = {target.root: target, work.root: work}
         self._progress: dict[tuple[Directory, Config], _Progress] = {}
         self._uncommitted: dict[Config, Folder] = {}
         self._plans: dict[tuple[Directory, Config], dict[str, Plan]] = {}
@@ -101,8 +101,8 @@ class Runner:
                 step.file.download()
 
     def _fetch(self, step: Fetch) -> None:
-        progress = self._progress[self._work.root, step.origin.config]
-        self._work.copy(progress.draft, step.origin)
+        progress = self._progress[self._work.root, step.original.config]
+        self._work.copy(progress.draft, step.original)
         progress.is_finished = True
 
     def _decode(self, step: Decode) -> None:
@@ -172,8 +172,8 @@ class Runner:
         assert folder
         return folder
 
-    def _all_splits(self, origin: Config, config: Config) -> tuple[str, ...]:
-        return self._work.catalog.splits_among(list(self._local(origin).splits), config)
+    def _all_splits(self, original: Config, config: Config) -> tuple[str, ...]:
+        return self._work.catalog.splits_among(list(self._local(original).splits), config)
 
     def _open_notes(self, step: FindWindows | Write) -> dict[str, Notes]:
         inputs = step.inputs or {s: ((NOTES, s),) for s in self._all_splits(NOTES, step.config)}
@@ -214,13 +214,13 @@ class Runner:
             self._finish(progress)
 
     def _link(self, step: Link, progress: _Progress) -> None:
-        origin = self._local(step.origin)
-        splits = step.splits or self._all_splits(step.origin, step.config)
-        self._make_way(progress.draft, ((s, origin.splits[s].notes_fingerprint) for s in splits))
-        progress.inherit_from(origin)
+        original = self._local(step.original)
+        splits = step.splits or self._all_splits(step.original, step.config)
+        self._make_way(progress.draft, ((s, original.splits[s].notes_fingerprint) for s in splits))
+        progress.inherit_from(original)
         for split in splits:
-            progress.splits[split] = origin.splits[split]
-            progress.draft.take(origin, origin.splits[split].files, [origin])
+            progress.splits[split] = original.splits[split]
+            progress.draft.take(original, original.splits[split].files, [original])
 
     def _finish(self, progress: _Progress) -> None:
         """Write a draft's card and manifest. From then on, later steps can read a local one."""

@@ -97,7 +97,7 @@ def _need_for_decoding(steps: Sequence[BuildStep], asked: Config) -> Need:
             need.shards += shard_bytes(schema, config, lengths) * share * sound_share
             is_strict = config.min_level_db or (threshold and threshold < DEFAULT_THRESHOLD_DB)
             need.certain_share = min(need.certain_share, 0.25 if is_strict else 0.95)
-    need.notes += sum(step.origin.size for step in steps if isinstance(step, Fetch))
+    need.notes += sum(step.original.size for step in steps if isinstance(step, Fetch))
     return need
 
 

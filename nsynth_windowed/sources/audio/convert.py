@@ -8,7 +8,7 @@ import soxr
 
 from nsynth_windowed.progress import size_text
 from nsynth_windowed.schema import MOST_RECORDING_BYTES, Array, AudioFormat, to_float32, to_int16
-from nsynth_windowed.sources.audio.decode import Header, Stretch
+from nsynth_windowed.sources.audio.decode import Excerpt, Header
 from nsynth_windowed.sources.recording import BadRecording, Remark
 
 # 5.1 to stereo: front at 1, centre and surround at -3 dB, no bass channel; scaled not to clip.
@@ -47,8 +47,8 @@ def _require_fit(frames: int, audio: AudioFormat) -> None:
 class Conversion:
     """The blocks of one recording in a format. Once they are read, it knows what was lost."""
 
-    def __init__(self, stretches: Iterable[Stretch], audio: AudioFormat) -> None:
-        self._stretches, self._audio = stretches, audio
+    def __init__(self, excerpts: Iterable[Excerpt], audio: AudioFormat) -> None:
+        self._excerpts, self._audio = excerpts, audio
         self._clipped = self._formats = 0
         self._peak = self._unmixed_peak = 0.0
 
@@ -66,31 +66,31 @@ class Conversion:
 
     def __iter__(self) -> Iterator[Array]:
         frames = 0
-        for (rate, channels), stretches in itertools.groupby(self._stretches, _format_of):
+        for (rate, channels), excerpts in itertools.groupby(self._excerpts, _format_of):
             self._formats += 1
-            for block in self._convert(stretches, rate, channels):
+            for block in self._convert(excerpts, rate, channels):
                 frames += len(block)
                 _require_fit(frames, self._audio)
                 yield block
         if not frames:
             raise BadRecording("empty")
 
-    def _convert(self, stretches: Iterable[Stretch], rate: int, channels: int) -> Iterator[Array]:
+    def _convert(self, excerpts: Iterable[Excerpt], rate: int, channels: int) -> Iterator[Array]:
         audio = self._audio
         if (rate, channels) == (audio.rate, audio.channels):
-            for samples, _, _ in stretches:
+            for samples, _, _ in excerpts:
                 is_exact = samples.dtype == audio.dtype == np.int16
                 yield _interleaved(samples) if is_exact else self._finish(to_float32(samples))
             return
-        blocks = map(self._mix_down, stretches)
+        blocks = map(self._mix_down, excerpts)
         if rate != audio.rate:
             blocks = self._resample(blocks, rate, min(channels, audio.channels))  # type: ignore[assignment]
         yield from map(self._finish, filter(len, blocks))
 
-    def _mix_down(self, stretch: Stretch) -> Array:
-        block = to_float32(stretch.samples)
+    def _mix_down(self, excerpt: Excerpt) -> Array:
+        block = to_float32(excerpt.samples)
         have, want = block.shape[1], self._audio.channels
-        _require_mix(have, want, stretch.speakers)
+        _require_mix(have, want, excerpt.speakers)
         if have <= want:
             return block
         if self._peak < _CANCELLED:
@@ -121,8 +121,8 @@ class Conversion:
         return _interleaved(to_int16(block) if self._audio.precision == "int16" else block)
 
 
-def _format_of(stretch: Stretch) -> tuple[int, int]:
-    return stretch.rate, stretch.samples.shape[1]
+def _format_of(excerpt: Excerpt) -> tuple[int, int]:
+    return excerpt.rate, excerpt.samples.shape[1]
 
 
 def _peak(block: Array) -> float:

@@ -109,7 +109,7 @@ class Header:
     is_plain: bool = False
 
 
-class Stretch(NamedTuple):
+class Excerpt(NamedTuple):
     """Samples of shape (frames, channels), as int16 or float32, with the channels in WAV's order.
 
     Attributes:
@@ -190,14 +190,14 @@ def _sound_file(file: BinaryIO) -> Any:
     return soundfile.SoundFile(os.dup(file.fileno()))
 
 
-def decode(path: Path, header: Header, doubts: list[str]) -> Iterator[Stretch]:
+def decode(path: Path, header: Header, doubts: list[str]) -> Iterator[Excerpt]:
     """All samples of a file. Whatever is odd about it, and yet loses none, is added to `doubts`."""
     with _opened(path) as file:
         if header.is_plain:
             with _sound_file(file) as sound:
                 dtype = "int16" if sound.subtype == "PCM_16" else "float32"
                 while len(block := sound.read(_BLOCK_FRAMES, dtype, always_2d=True)):
-                    yield Stretch(block, sound.samplerate)
+                    yield Excerpt(block, sound.samplerate)
             return
         doubts.extend(filter(None, [check_extent(file).doubt]))
         with _container(file) as container:
@@ -206,9 +206,9 @@ def decode(path: Path, header: Header, doubts: list[str]) -> Iterator[Stretch]:
                 doubts.append("has several audio streams, of which the first is used")
             if stream.codec_context.name in _CODECS_WITH_CHECKSUMS:
                 stream.codec_context.options = {"err_detect": "crccheck+explode"}
-            for stretch in _stretches(_frames(container, file, doubts)):
-                seconds += len(stretch.samples) / stretch.rate
-                yield stretch
+            for excerpt in _excerpts(_frames(container, file, doubts)):
+                seconds += len(excerpt.samples) / excerpt.rate
+                yield excerpt
             _check_length(container, seconds, doubts)
 
 
@@ -255,7 +255,7 @@ def _ends_in_a_frame(kind: str, file: BinaryIO, first_size: int, last: Any) -> b
     return has_rest and kind in ("aac", "ac3", "eac3")
 
 
-def _stretches(frames: Iterator[Any]) -> Iterator[Stretch]:
+def _excerpts(frames: Iterator[Any]) -> Iterator[Excerpt]:
     """Frames gathered into blocks, since each array that is made has a fixed cost."""
     queue = av.AudioFifo()
     for frame in itertools.chain(frames, [None]):
@@ -267,22 +267,22 @@ def _stretches(frames: Iterator[Any]) -> Iterator[Stretch]:
                     continue
                 frame = None
         if queue.samples:
-            yield _as_stretch(queue.read())
+            yield _as_excerpt(queue.read())
         if frame is not None:
             queue = av.AudioFifo()
             queue.write(frame)
 
 
-def _as_stretch(frame: Any) -> Stretch:
+def _as_excerpt(frame: Any) -> Excerpt:
     channels, values = frame.layout.nb_channels, frame.to_ndarray()
     samples = values.T if frame.format.is_planar else values.reshape(-1, channels)
     if channels <= 2:
-        return Stretch(as_samples(samples), frame.sample_rate)
+        return Excerpt(as_samples(samples), frame.sample_rate)
     speakers = [channel.name for channel in frame.layout.channels]
     if not set(speakers) <= set(_WAV_ORDER):
-        return Stretch(as_samples(samples), frame.sample_rate)
+        return Excerpt(as_samples(samples), frame.sample_rate)
     order = np.argsort([_WAV_ORDER.index(name) for name in speakers])
-    return Stretch(
+    return Excerpt(
         as_samples(samples[:, order]), frame.sample_rate, tuple(speakers[n] for n in order)
     )
 

@@ -11,7 +11,7 @@ import numpy as np
 from nsynth_windowed.errors import SourceError, option
 from nsynth_windowed.schema import Array, AudioFormat, Frames, Label, nest, to_float32
 from nsynth_windowed.sources.audio.convert import Conversion
-from nsynth_windowed.sources.audio.decode import Stretch
+from nsynth_windowed.sources.audio.decode import Excerpt
 from nsynth_windowed.sources.columns import stored_values
 from nsynth_windowed.sources.derived.values import id_text, labels_of, samples_of
 from nsynth_windowed.sources.recording import (
@@ -133,7 +133,7 @@ class _Application:
                 labels[key] = recording.labels[key]
             elif label.kind == "classes" and isinstance(labels.get(key), np.ndarray):
                 labels[key] = labels[key].tolist()
-        conversion = Conversion([Stretch(samples, audio.rate)], audio)
+        conversion = Conversion([Excerpt(samples, audio.rate)], audio)
         try:
             blocks = list(conversion)
         except BadRecording as problem:

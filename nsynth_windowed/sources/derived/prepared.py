@@ -7,7 +7,7 @@ from typing import Any
 
 from nsynth_windowed.errors import UsageError, option
 from nsynth_windowed.schema import Array, Frames, Track
-from nsynth_windowed.sources.audio.decode import Header, Stretch
+from nsynth_windowed.sources.audio.decode import Excerpt, Header
 from nsynth_windowed.sources.collection import Collection, Entry
 from nsynth_windowed.sources.layout.splits import by_ratios
 from nsynth_windowed.sources.settings import Settings
@@ -41,7 +41,7 @@ class StoredSound:
     digest: str
     rate: int
 
-    def read(self, doubts: list[str], arrays: dict[str, Any]) -> Iterator[Stretch]:
+    def read(self, doubts: list[str], arrays: dict[str, Any]) -> Iterator[Excerpt]:
         located, schema = self.split.locate_recording(self.recording), self.split.schema
         for track in schema.arrays:
             values = located.view(track)
@@ -49,7 +49,7 @@ class StoredSound:
             arrays[track.name] = Frames(values, hop) if hop else values
         samples = located.view(schema.tracks["audio"]).reshape(-1, schema.audio.channels)
         for first in range(0, len(samples), _BLOCK_FRAMES):
-            yield Stretch(samples[first : first + _BLOCK_FRAMES], schema.audio.rate)
+            yield Excerpt(samples[first : first + _BLOCK_FRAMES], schema.audio.rate)
 
 
 def _hop_at(track: Track, own_rate: int, rate: int) -> int:

@@ -24,7 +24,7 @@ from nsynth_windowed.errors import (
 from nsynth_windowed.progress import bar
 from nsynth_windowed.schema import Array, Frames, Label
 from nsynth_windowed.sources import columns
-from nsynth_windowed.sources.audio.decode import Header, Stretch, as_samples, read_header
+from nsynth_windowed.sources.audio.decode import Excerpt, Header, as_samples, read_header
 from nsynth_windowed.sources.collection import (
     AudioFile,
     Collection,
@@ -58,7 +58,7 @@ class _Kept:
     digest: str
     file: AudioFile | None
 
-    def read(self, doubts: list[str], arrays: dict[str, Any]) -> Iterator[Stretch]:
+    def read(self, doubts: list[str], arrays: dict[str, Any]) -> Iterator[Excerpt]:
         with self.path.open("rb") as scratch:
             scratch.seek(self.offset)
             samples, kept = pickle.load(scratch)
@@ -66,7 +66,7 @@ class _Kept:
         if self.file:
             yield from self.file.read(doubts, arrays)
         else:
-            yield Stretch(samples, self.header.rate)
+            yield Excerpt(samples, self.header.rate)
 
 
 class Objects(Collection):

@@ -20,7 +20,7 @@ from nsynth_windowed.sources.layout.label_tables import (
     heading,
     read_table,
 )
-from nsynth_windowed.sources.layout.splits import Claim, assign_splits, is_split_word, meaning
+from nsynth_windowed.sources.layout.splits import SplitHint, assign_splits, is_split_word, meaning
 from nsynth_windowed.sources.settings import FOLDERS, Settings
 
 # Playlists, checksums and logs name audio files too, and say nothing about them.
@@ -61,25 +61,25 @@ def label_files(
     ids = list(seconds)
     names = FileNames(ids)
     lists, tables = _find_tables(others, names, settings)
-    claims: dict[str, list[Claim]] = defaultdict(list)
+    hints: dict[str, list[SplitHint]] = defaultdict(list)
     rows, problems = _match_rows(tables, names, ids, settings)
     _refuse_events(rows, seconds, settings)
     merged = {name: _merged_row(name, found, settings) for name, found in rows.items()}
-    split_columns = _claim_by_columns(merged, claims, settings)
+    split_columns = _hint_by_columns(merged, hints, settings)
     for table in (*lists, *tables):
         owner = "the list" if table in lists else "the table"
-        claim = Claim(posixpath.basename(table.name), owner)
-        if meaning(claim.name) or claim.name.lower() in settings.split_of:
+        hint = SplitHint(posixpath.basename(table.name), owner)
+        if meaning(hint.name) or hint.name.lower() in settings.split_of:
             for row in table.rows:
                 for name in names.find(row.file, table.name, row.cells.values()):
-                    claims[name].append(claim)
+                    hints[name].append(hint)
     if tables:
         problems |= {name: "has no row in a table" for name in ids if name not in rows}
         ids = [name for name in ids if name in rows]
     facts: dict[str, Any] = {}
     if not ids:
         return Labelling((), {}, {}, problems)
-    assignment = assign_splits(ids, claims, settings, bool(tables))
+    assignment = assign_splits(ids, hints, settings, bool(tables))
     found = _table_columns(merged, ids, tables, split_columns, settings, facts)
     if found:
         facts["labels_from"] = listing(sorted(table.name for table in tables), 5)
@@ -244,10 +244,10 @@ def _refuse_events(
         )
 
 
-def _claim_by_columns(
-    rows: Mapping[str, Row], claims: dict[str, list[Claim]], settings: Settings
+def _hint_by_columns(
+    rows: Mapping[str, Row], hints: dict[str, list[SplitHint]], settings: Settings
 ) -> set[str]:
-    """Add what columns say of splits to the claims, and give the names of those columns."""
+    """Add what columns say of splits to the hints, and give the names of those columns."""
     found = set()
     for title in sorted(
         {title for row in rows.values() for title in row.cells} - set(settings.columns)
@@ -275,7 +275,7 @@ def _claim_by_columns(
                 is_set = cell.lower() in ("1", "true")
                 otherwise = "test" if meaning(title) == "train" else "train"
                 cell = str(meaning(title)) if is_set else otherwise
-            claims[name].append(Claim(cell, f"in the column {title},"))
+            hints[name].append(SplitHint(cell, f"in the column {title},"))
     return found
 
 

@@ -48,7 +48,7 @@ def is_split_word(name: str) -> bool:
 
 
 @dataclass(frozen=True)
-class Claim:
+class SplitHint:
     """A name that says which split a recording is in, and what kind of thing has that name."""
 
     name: str
@@ -79,28 +79,28 @@ def by_ratios(keys: Sequence[str], ratios: Mapping[str, float]) -> list[str]:
 
 
 def assign_splits(
-    ids: Sequence[str], stated: Mapping[str, list[Claim]], settings: Settings, has_tables: bool
+    ids: Sequence[str], stated: Mapping[str, list[SplitHint]], settings: Settings, has_tables: bool
 ) -> Assignment:
     """The splits of files, from what tables state, from their paths, or from the ratios."""
     named = settings.split_of
-    folders = _folder_claims(ids, named)
+    folders = _folder_hints(ids, named)
     _require_known(named, ids, stated)
-    claims = {name: [*stated.get(name, ()), *filter(None, [folders.get(name)])] for name in ids}
-    if not any(claims.values()):
-        claims = _name_claims(ids)
+    hints = {name: [*stated.get(name, ()), *filter(None, [folders.get(name)])] for name in ids}
+    if not any(hints.values()):
+        hints = _name_hints(ids)
     # Folds are for cross-validation. They stop a build only if nothing else says what they are.
     ignores_folds = has_tables or settings.splits or named
-    for name, found in claims.items():
-        claims[name] = [
-            claim
-            for claim in found
-            if named.get(claim.name.lower()) != NO_SPLIT
-            and (claim.name.lower() in named or meaning(claim.name) != "fold" or not ignores_folds)
+    for name, found in hints.items():
+        hints[name] = [
+            hint
+            for hint in found
+            if named.get(hint.name.lower()) != NO_SPLIT
+            and (hint.name.lower() in named or meaning(hint.name) != "fold" or not ignores_folds)
         ]
-    placed = _place(claims, named)
-    folder_names = {name: claim.name for name, claim in folders.items()}
+    placed = _place(hints, named)
+    folder_names = {name: hint.name for name, hint in folders.items()}
     folder_names = {k: v for k, v in folder_names.items() if named.get(v.lower()) != NO_SPLIT}
-    used = list(dict.fromkeys(claim for found in claims.values() for claim in found[:1]))
+    used = list(dict.fromkeys(hint for found in hints.values() for hint in found[:1]))
     if set(placed.values()) <= {"train"} and (settings.splits or not placed):
         if not settings.splits:
             return Assignment(dict.fromkeys(ids, "train"), "nothing, so all is train", folder_names)
@@ -111,12 +111,12 @@ def assign_splits(
             f"The source has splits of its own ({_described(used)}), and there are ratios too. "
             f"Drop {option('splits')} (after an earlier build with it, give "
             f"{option('splits', NO_SPLIT)}), or if those are no splits, give "
-            f"{option('split_of', {claim.name: NO_SPLIT for claim in used[:6]})}."
+            f"{option('split_of', {hint.name: NO_SPLIT for hint in used[:6]})}."
         )
     strays = [name for name in ids if name not in placed]
     # Lists of the held-out files leave the rest for training.
     names_only_held_out = "train" not in placed.values() and all(
-        claim.owner == "the list" or claim.name.lower() in named for claim in used
+        hint.owner == "the list" or hint.name.lower() in named for hint in used
     )
     if strays and not names_only_held_out:
         outside = {name.rpartition("/")[0]: "train" for name in strays[:6] if "/" in name}
@@ -126,17 +126,17 @@ def assign_splits(
         raise SourceError(
             f"The source has splits ({_described(used)}), but these files lie outside them: "
             f"{listing(strays, 5)}. Either {placing}, or if those are no splits, give "
-            f"{option('split_of', {claim.name: NO_SPLIT for claim in used[:6]})}."
+            f"{option('split_of', {hint.name: NO_SPLIT for hint in used[:6]})}."
         )
     splits = {name: placed.get(name, "train") for name in ids}
     return Assignment(splits, _described(used), folder_names)
 
 
-def _described(claims: Iterable[Claim]) -> str:
-    return listing(sorted(f"{claim.owner} {claim.name}" for claim in claims), 8)
+def _described(hints: Iterable[SplitHint]) -> str:
+    return listing(sorted(f"{hint.owner} {hint.name}" for hint in hints), 8)
 
 
-def _folder_claims(ids: Sequence[str], named: Mapping[str, str]) -> dict[str, Claim]:
+def _folder_hints(ids: Sequence[str], named: Mapping[str, str]) -> dict[str, SplitHint]:
     """For each file, the highest folder that looks like a split or that the user has named."""
     paths = {name: name.split("/")[:-1] for name in ids}
     shared = next(
@@ -145,42 +145,40 @@ def _folder_claims(ids: Sequence[str], named: Mapping[str, str]) -> dict[str, Cl
     )
     shared = min(map(len, paths.values())) if shared is None else shared
 
-    def highest(folders: list[str], first: int) -> Claim | None:
+    def highest(folders: list[str], first: int) -> SplitHint | None:
         for depth in range(first, len(folders)):
             for name in ("/".join(folders[: depth + 1]), folders[depth]):
                 if name.lower() in named:
-                    return Claim(name, "the folder")
+                    return SplitHint(name, "the folder")
             if meaning(folders[depth]):
-                return Claim(folders[depth], "the folder")
+                return SplitHint(folders[depth], "the folder")
         return None
 
     # A folder that all files share counts only if none below it does.
     for first in (shared, 0):
-        claims = {
-            name: claim for name, folders in paths.items() if (claim := highest(folders, first))
-        }
-        names = {claim.name for claim in claims.values()}
-        is_a_class = len(claims) < len(ids) and not any(
+        hints = {name: hint for name, folders in paths.items() if (hint := highest(folders, first))}
+        names = {hint.name for hint in hints.values()}
+        is_a_class = len(hints) < len(ids) and not any(
             meaning(name) != "train" or is_split_word(name) or name.lower() in named
             for name in names
         )
-        if claims and not is_a_class:  # train_whistle, beside dog and rain, is no split.
-            return claims
+        if hints and not is_a_class:  # train_whistle, beside dog and rain, is no split.
+            return hints
     return {}
 
 
-def _name_claims(ids: Sequence[str]) -> dict[str, list[Claim]]:
-    """The claims of the files' own names, if all have one: train_001.wav and test_001.wav."""
+def _name_hints(ids: Sequence[str]) -> dict[str, list[SplitHint]]:
+    """The hints of the files' own names, if all have one: train_001.wav and test_001.wav."""
     meanings = {name: meaning(re.sub("[0-9]+", " ", name.rpartition("/")[2])) for name in ids}
     if all(meanings.values()) and len(set(meanings.values())) > 1:
-        return {name: [Claim(str(found), "files named")] for name, found in meanings.items()}
+        return {name: [SplitHint(str(found), "files named")] for name, found in meanings.items()}
     return {name: [] for name in ids}
 
 
 def _require_known(
-    named: Mapping[str, str], ids: Sequence[str], stated: Mapping[str, list[Claim]]
+    named: Mapping[str, str], ids: Sequence[str], stated: Mapping[str, list[SplitHint]]
 ) -> None:
-    known = {claim.name.lower() for claims in stated.values() for claim in claims} | set(_MEANINGS)
+    known = {hint.name.lower() for hints in stated.values() for hint in hints} | set(_MEANINGS)
     for folder in {name.lower().rpartition("/")[0] for name in ids}:
         parts = folder.split("/")
         known.update(parts, ("/".join(parts[:depth]) for depth in range(len(parts) + 1)))
@@ -191,13 +189,13 @@ def _require_known(
         )
 
 
-def _place(claims: Mapping[str, list[Claim]], named: Mapping[str, str]) -> dict[str, str]:
-    """The split of each recording that has a claim."""
+def _place(hints: Mapping[str, list[SplitHint]], named: Mapping[str, str]) -> dict[str, str]:
+    """The split of each recording that has a hint."""
 
-    def plain(claim: Claim) -> str | None:
-        return named.get(claim.name.lower()) or meaning(claim.name)
+    def plain(hint: SplitHint) -> str | None:
+        return named.get(hint.name.lower()) or meaning(hint.name)
 
-    present = {plain(found[0]) for found in claims.values() if found}
+    present = {plain(found[0]) for found in hints.values() if found}
     in_context: dict[str | None, str] = {split: split for split in SPLITS}
     if "train" in present or present == {"dev"}:
         in_context["dev"] = "valid"
@@ -205,8 +203,8 @@ def _place(claims: Mapping[str, list[Claim]], named: Mapping[str, str]) -> dict[
     in_context["eval"] = "valid" if is_beside_test else "test"
 
     placed = {}
-    unplaced: dict[Claim, None] = {}
-    for name, found in claims.items():
+    unplaced: dict[SplitHint, None] = {}
+    for name, found in hints.items():
         if not found:
             continue
         if plain(found[0]) not in in_context:
@@ -222,7 +220,7 @@ def _place(claims: Mapping[str, list[Claim]], named: Mapping[str, str]) -> dict[
                     f"{option('split_of', {other.name: NO_SPLIT})}."
                 )
     if unplaced:
-        names = sorted(claim.name for claim in unplaced)
+        names = sorted(hint.name for hint in unplaced)
         if all(meaning(name) == "fold" for name in names):
             example = {names[-1]: "test"}
         else:
