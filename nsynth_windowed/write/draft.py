@@ -36,6 +36,7 @@ class Draft(abc.ABC):
     """
 
     manifest: Manifest
+    is_finished = False
     extra_files: frozenset[str] = frozenset()
 
     def __init__(self, place: Place) -> None:
@@ -63,8 +64,8 @@ class Draft(abc.ABC):
         return size
 
     def finish(self, manifest: Manifest, manifest_bytes: bytes) -> None:
-        self.manifest = manifest
         self._store(MANIFEST, [manifest_bytes])
+        self.manifest, self.is_finished = manifest, True
 
     @property
     def _names(self) -> set[str]:

@@ -51,7 +51,7 @@ class _Progress:
     origin: dict[str, Any] = field(default_factory=dict)
     splits: dict[str, SplitEntry] = field(default_factory=dict)
     source_table: FileEntry | None = None
-    is_finished: bool = False
+    plans: dict[str, Plan] = field(default_factory=dict)
 
     def inherit_from(self, folder: Folder) -> None:
         """Take the schema and the origin of a folder that some of the contents come from."""
@@ -70,8 +70,6 @@ class Runner:
         self._request, self._work = request, work
         self._destinations = {target.root: target, work.root: work}
         self._progress: dict[tuple[Directory, Config], _Progress] = {}
-        self._uncommitted: dict[Config, Folder] = {}
-        self._plans: dict[tuple[Directory, Config], dict[str, Plan]] = {}
 
     def run(self, steps: Sequence[BuildStep]) -> None:
         # Beginning every draft first shows what a file system lacks before any work is done.
@@ -101,9 +99,7 @@ class Runner:
                 step.file.download()
 
     def _fetch(self, step: Fetch) -> None:
-        progress = self._progress[self._work.root, step.original.config]
-        self._work.copy(progress.draft, step.original)
-        progress.is_finished = True
+        self._work.copy(self._progress[self._work.root, step.original.config].draft, step.original)
 
     def _decode(self, step: Decode) -> None:
         progress = self._progress[self._work.root, step.config]
@@ -154,7 +150,7 @@ class Runner:
         try:
             match step:
                 case FindWindows():
-                    self._find_windows(step)
+                    self._find_windows(step, progress)
                 case Write():
                     self._write(step, progress)
                 case Link():
@@ -168,7 +164,11 @@ class Runner:
             ) from None
 
     def _local(self, config: Config) -> Folder:
-        folder = self._uncommitted.get(config) or self._work.catalog.folder(config)
+        """A config in the work folder: as this build has drafted it, or else as it is there."""
+        progress = self._progress.get((self._work.root, config))
+        if progress and isinstance(progress.draft, DiskDraft) and progress.draft.is_finished:
+            return progress.draft.folder
+        folder = self._work.catalog.folder(config)
         assert folder
         return folder
 
@@ -183,20 +183,18 @@ class Runner:
             notes[split] = built_in.select(opened, split) if built_in and parts[1:] else opened[0]
         return notes
 
-    def _find_windows(self, step: FindWindows) -> None:
+    def _find_windows(self, step: FindWindows, progress: _Progress) -> None:
         notes, config, catalog = self._open_notes(step), step.config, self._work.catalog
         if not step.root.is_remote:
             # Planning something far too large takes minutes, and a sample shows it in a moment.
             space.require_room(
                 catalog, config, space.rough_need(notes.values(), config), quiet=True
             )
-        plans = {split: make_plan(one, config, split) for split, one in notes.items()}
-        self._plans[step.root, config] = plans
+        progress.plans = {split: make_plan(one, config, split) for split, one in notes.items()}
 
     def _write(self, step: Write, progress: _Progress) -> None:
         notes, config, draft = self._open_notes(step), step.config, progress.draft
-        plans = self._plans.pop((step.root, config), {})
-        plans = plans or {split: one.whole for split, one in notes.items()}
+        plans = progress.plans or {split: one.whole for split, one in notes.items()}
         if not step.root.is_remote:
             space.require_room(self._work.catalog, config, space.exact_need(notes, plans, config))
         self._make_way(draft, ((split, one.fingerprint) for split, one in notes.items()))
@@ -243,22 +241,16 @@ class Runner:
         side_files.sort(key=lambda entry: entry.name)
         manifest = dataclasses.replace(manifest, side_files=tuple(side_files))
         draft.finish(manifest, manifest.to_bytes())
-        progress.is_finished = True
-        if isinstance(draft, DiskDraft):
-            self._uncommitted[config] = draft.folder
 
     def _commit(self, step: Commit) -> None:
-        drafted = [self._progress[step.root, config] for config in step.configs]
+        drafted = [self._progress.pop((step.root, config)) for config in step.configs]
         for progress in drafted:
-            if not progress.is_finished:
+            if not progress.draft.is_finished:
                 self._finish(progress)
         drafts = [progress.draft for progress in drafted]
         destination, asked = self._destinations[step.root], self._request.config
         # A bucket gets all that the work folder knows of the version.
-        known = (
-            {} if destination is self._work else part_for(asked, self._work.catalog.content(asked))
-        )
+        known = part_for(asked, self._work.catalog.content(asked)) if step.root.is_remote else {}
         destination.commit(asked, drafts, known)
         for config in step.configs:
-            self._uncommitted.pop(config, None)
             Staging.of(self._work.catalog.directory(config)).delete()
