@@ -145,8 +145,7 @@ class Bucket:
         found = {} if self.is_web else self._request(_list, "")
         return {path.removeprefix(self.prefix): upload for path, upload in found.items()}
 
-    def describe(self, name: str) -> Upload:
-        """What the store knows of a file."""
+    def revision(self, name: str) -> Revision:
         return self._request(_head, name)
 
     def write(self, name: str, blocks: Iterable[Block]) -> None:
@@ -162,13 +161,13 @@ class Bucket:
         # The condition keeps a put that was long on its way from undoing a later writer's.
         expected = None
         with suppress(FileNotFoundError):
-            expected = self._request(_head_revision, name)
+            expected = self.revision(name)
         self._require_lease()
         with _Explained(self, name):
             written = relay.call(_put_if, self.root, self.prefix + name, content, expected)
         if not written:
             raise _Passing(f"Somebody else is writing {self}/{name}. Run this again.")
-        self._require_stored(name, written["e_tag"].strip('"'), _md5_tag([_md5(content)]))
+        self._require_stored(name, _tag(written), _md5_tag([_md5(content)]))
 
     def _require_lease(self) -> None:
         if self.lease:
@@ -381,7 +380,7 @@ def _get_revision(root: str, path: str) -> tuple[bytes, Revision]:
     return bytes(result.bytes()), _revision(result.meta)
 
 
-def _head_revision(root: str, path: str) -> Revision:
+def _head(root: str, path: str) -> Revision:
     return _revision(_store(root).head(path))
 
 
@@ -389,23 +388,20 @@ def _revision(meta: Any) -> Revision:
     return {key: meta[key] for key in ("e_tag", "version") if meta[key]}
 
 
-def _head(root: str, path: str) -> Upload:
-    return _upload(_store(root).head(path))
-
-
 def _list(root: str, prefix: str) -> dict[str, Upload]:
-    return {meta["path"]: _upload(meta) for meta in _store(root).list(prefix or None).collect()}
+    found = _store(root).list(prefix or None).collect()
+    return {meta["path"]: Upload(meta["size"], _tag(meta)) for meta in found}
 
 
-def _upload(meta: Any) -> Upload:
-    return Upload(meta["size"], (meta["e_tag"] or str(meta["last_modified"])).strip('"'))
+def _tag(meta: Any) -> str:
+    return (meta["e_tag"] or "").strip('"')
 
 
 def _put_parts(root: str, path: str, parts: Iterator[Block]) -> str:
     result = _store(root).put(
         path, parts, use_multipart=True, chunk_size=_PART_BYTES, max_concurrency=2
     )
-    return (result["e_tag"] or "").strip('"')
+    return _tag(result)
 
 
 def _put_if(root: str, path: str, content: Block, expected: Revision | None) -> Revision | None:

@@ -194,7 +194,7 @@ class BucketDraft(Draft):
         self._is_withdrawn = True
 
     def identity(self, name: str) -> str:
-        return self._bucket.describe(name).tag
+        return str(self._bucket.revision(name))
 
     def _store(self, name: str, blocks: Iterable[Block]) -> None:
         if name in COMMITTING_FILES:
