@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from nsynth_windowed.store.directory import Block, Disk
+from nsynth_windowed.store.directory import Block, Disk, is_own
 
 _CHECKED = "checked.json"
 _is_frozen = False
@@ -49,9 +49,8 @@ class Cache:
         """The folders that this user may write to, the best first."""
         if _is_frozen:
             return
-        with suppress(OSError):
-            if self.dataset_folder and self.dataset_folder.stat().st_uid == os.geteuid():
-                yield self.dataset_folder / ".cache"
+        if self.dataset_folder and is_own(self.dataset_folder):
+            yield self.dataset_folder / ".cache"
         yield self._own
 
     def write(self, name: str, content: Block) -> Path | None:

@@ -140,6 +140,13 @@ def file_blocks(path: Path) -> Iterator[Block]:
             yield buffer[:size]
 
 
+def is_own(path: Path) -> bool:
+    """Whether something is there, and belongs to this user."""
+    with suppress(OSError):
+        return path.stat().st_uid == os.geteuid()
+    return False
+
+
 def file_identity(path: Path) -> str:
     """A text that changes whenever the file does, and that costs no read."""
     status = path.stat()

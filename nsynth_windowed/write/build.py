@@ -16,7 +16,7 @@ from nsynth_windowed.progress import say
 from nsynth_windowed.sources.recording import Source, UnreadSource
 from nsynth_windowed.store.catalog import Catalog
 from nsynth_windowed.store.content import agree
-from nsynth_windowed.store.directory import Disk
+from nsynth_windowed.store.directory import Disk, is_own
 from nsynth_windowed.store.folder import Folder, despite_replacement
 from nsynth_windowed.store.shards import Shards
 from nsynth_windowed.store.split import Split
@@ -114,12 +114,12 @@ def _run(
 
 def _after_cleanup(catalog: Catalog, folder: Folder) -> Folder:
     """The folder, after what a build that was killed in its commit has left undone."""
-    # The cache lies beside the data only for the data's owner.
-    cache = next(folder.cache.writable_folders(), Path())
+    if catalog.root.is_remote:
+        return folder
+    destination = DiskDestination(catalog)
+    destination.waits = False
     is_aside = folder.directory not in [place.directory for place in catalog.places]
-    if isinstance(catalog.root, Disk) and (is_aside or cache.is_relative_to(catalog.root.path)):
-        destination = DiskDestination(catalog)
-        destination.waits = False
+    if is_aside or is_own(destination.folder):
         with suppress(DiskError, filelock.Timeout), destination.held():
             destination.record_folders(folder.config)
             return destination.catalog.prepared(folder.config) or folder
