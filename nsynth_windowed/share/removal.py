@@ -1,22 +1,19 @@
 """Deleting prepared folders, and saying beforehand what that frees and what it takes away."""
 
 import sys
-from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
 
 from nsynth_windowed.config import Config
 from nsynth_windowed.errors import DataError, UsageError, listing, option
 from nsynth_windowed.progress import say, size_text
-from nsynth_windowed.store.bucket import Bucket
-from nsynth_windowed.store.catalog import Catalog
 from nsynth_windowed.store.content import Content, content_of
-from nsynth_windowed.store.directory import Directory, Disk
+from nsynth_windowed.store.directory import Disk
 from nsynth_windowed.store.folder import Folder
 from nsynth_windowed.store.locations import Place
 from nsynth_windowed.store.manifest import FileEntry
 from nsynth_windowed.store.resolver import Address
-from nsynth_windowed.write.destination import Destination, Leftover
+from nsynth_windowed.write.destination import Destination
 
 
 def remove(address: Address, yes: bool | Callable[[], bool]) -> None:
@@ -24,9 +21,9 @@ def remove(address: Address, yes: bool | Callable[[], bool]) -> None:
     destination = Destination.of(address.catalog)
     dataset = destination.root / address.catalog.name
     # Behind a link lies somebody else's folder, which is not even locked.
-    is_linked = _is_link(dataset)
+    is_linked = destination.link_to(dataset)
     with nullcontext() if is_linked else destination.held(clears_leftovers=False):
-        removal = _Removal(address, destination.catalog, destination.leftovers())
+        removal = _Removal(address, destination)
         losses = [] if yes is True else removal.losses()
         say(removal.describe(losses), sys.stdout)
         if losses and not (callable(yes) and yes()):
@@ -36,51 +33,40 @@ def remove(address: Address, yes: bool | Callable[[], bool]) -> None:
         if is_linked:
             destination.erase(dataset)
         else:
-            removal.run(destination)
+            removal.run()
     if isinstance(dataset, Disk):
         with suppress(OSError):
             dataset.path.rmdir()
 
 
-def _is_link(directory: Directory) -> bool:
-    return isinstance(directory, Disk) and directory.path.is_symlink()
-
-
 class _Removal:
     """The folders, links and leftovers that a name takes in."""
 
-    def __init__(self, address: Address, catalog: Catalog, leftovers: Sequence[Leftover]) -> None:
-        self._catalog = catalog
+    def __init__(self, address: Address, destination: Destination) -> None:
+        self._destination = destination
+        self._catalog = catalog = destination.catalog
         named = [place for place in catalog.places if address.covers(place.config, place.version)]
-        self._staying = [place for place in catalog.places if place not in named]
-        self._versions = {place.version: catalog.at_version(place.version) for place in named}
-        self._links = list(dict.fromkeys(filter(None, (self._link_to(p.directory) for p in named))))
-        self._going = [place for place in named if not self._link_to(place.directory)]
-        self._leftovers = [
-            one
-            for one in leftovers
-            if address.covers(one.config, one.version) and not self._link_to(one.directory)
+        leftovers = [
+            one for one in destination.leftovers() if address.covers(one.config, one.version)
         ]
+        links = {place: destination.link_to(place.directory) for place in catalog.places}
+        self._versions = {place.version: catalog.at_version(place.version) for place in named}
+        self._staying = [place for place in catalog.places if place not in named]
+        self._going = [place for place in named if not links[place]]
+        self._links = list(dict.fromkeys(filter(None, map(links.get, named))))
+        self._leftovers = [one for one in leftovers if not destination.link_to(one.directory)]
         if not named and not self._leftovers:
             raise catalog.missing(address.config, f"Check {option('data_dir')}.")
-        for place in self._staying:
-            link = self._link_to(place.directory)
-            if isinstance(link, Disk) and link in self._links:
+        for link in filter(None, map(links.get, self._staying)):
+            if link in self._links:
                 raise UsageError(
                     f"{link} is a link to {link.path.resolve()}, and nothing is deleted through a "
                     "link. Name all that it leads to, which removes the link, or give the path of "
                     "the real folder."
                 )
 
-    def _link_to(self, directory: Directory) -> Directory | None:
-        """The first link on the way from the data folder to a directory."""
-        way = [directory]
-        while not directory.is_remote and way[0].parent != self._catalog.root:
-            way.insert(0, way[0].parent)
-        return next(filter(_is_link, way), None)
-
     def _folders(self, places: Sequence[Place], version: str) -> list[Folder]:
-        return self._versions[version].folders([p.config for p in places if p.version == version])
+        return self._versions[version].folders(_configs(places, version))
 
     def losses(self) -> list[str]:
         """What no other folder here has a whole copy of. Those others are read to be sure."""
@@ -104,24 +90,13 @@ class _Removal:
                         return True
         return False
 
-    def _freed_bytes(self) -> int:
-        """The size of the files that no other folder shares."""
-        size, statuses = sum(leftover.size for leftover in self._leftovers), []
-        for directory in (place.directory for place in self._going):
-            if isinstance(directory, Disk):
-                statuses += [path.lstat() for path in directory.path.glob("*")]
-            elif isinstance(directory, Bucket):
-                size += sum(upload.size for upload in directory.uploads().values())
-        links = Counter(status.st_ino for status in statuses)
-        sizes = {s.st_ino: s.st_size for s in statuses if links[s.st_ino] == s.st_nlink}
-        return size + sum(sizes.values())
-
     def describe(self, losses: Sequence[str]) -> str:
         titles = [self._versions[place.version].full_title(place.config) for place in self._going]
         titles += [f"the link {link}" for link in self._links]
         titles += [f"the unfinished {leftover.directory}" for leftover in self._leftovers]
-        freed = size_text(self._freed_bytes())
-        parts = [f"Removing {listing(titles)} from {self._catalog.root} frees {freed}."]
+        freed = self._destination.unshared_bytes([place.directory for place in self._going])
+        freed += sum(leftover.size for leftover in self._leftovers)
+        parts = [f"Removing {listing(titles)} from {self._catalog.root} frees {size_text(freed)}."]
         if losses:
             parts.append(f"It may be the only copy here of: {listing(losses)}.")
         for version in self._versions:
@@ -136,10 +111,11 @@ class _Removal:
                 )
         return " ".join(parts)
 
-    def run(self, destination: Destination) -> None:
+    def run(self) -> None:
+        destination = self._destination
         passed: dict[Folder, list[FileEntry]] = {}
         for version, catalog in self._versions.items():
-            staying = [place.config for place in self._staying if place.version == version]
+            staying = _configs(self._staying, version)
             if staying:  # The notes that go may be all that has told what the version is.
                 destination.record(version, catalog.established)
             # Deleting a link changes the identity of a file that another folder shares.
@@ -150,8 +126,7 @@ class _Removal:
         for folder, files in passed.items():
             folder.remember(files)
         for version in self._versions:
-            staying = [place.config for place in self._staying if place.version == version]
-            destination.record(version, self._remaining_content(version, staying))
+            destination.record(version, self._remaining_content(version))
         destination.record_folders()
         dataset = self._catalog.root / self._catalog.name
         if isinstance(dataset, Disk) and not self._staying:
@@ -159,9 +134,14 @@ class _Removal:
             with suppress(OSError):
                 dataset.file(".config").rmdir()
 
-    def _remaining_content(self, version: str, staying: Sequence[Config]) -> Content:
+    def _remaining_content(self, version: str) -> Content:
         """What a version is once folders have gone. Splits that are decoded apart go apart."""
+        staying = _configs(self._staying, version)
         content = self._catalog.register.content(version) if staying else {}
         kept = {key for config in staying for key in content_of(config, {})}
         is_by_split = self._catalog.declared.splits
         return {key: value for key, value in content.items() if key in kept or not is_by_split}
+
+
+def _configs(places: Sequence[Place], version: str) -> list[Config]:
+    return [place.config for place in places if place.version == version]

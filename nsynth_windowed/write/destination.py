@@ -8,11 +8,11 @@ is. Readers go by that record, so they never get old and new configs side by sid
 import abc
 import dataclasses
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from nsynth_windowed.config import Config, stored_config
 from nsynth_windowed.errors import DataError, writing_to
@@ -172,6 +172,14 @@ class Destination(abc.ABC):
         """Delete a folder or a leftover. Of a link, only the link."""
 
     @abc.abstractmethod
+    def unshared_bytes(self, directories: Sequence[Directory]) -> int:
+        """What erasing these folders would free."""
+
+    def link_to(self, directory: Directory) -> Disk | None:
+        """The first link on the way from the data folder to a directory."""
+        return None
+
+    @abc.abstractmethod
     def _exclusively(self) -> AbstractContextManager[None]: ...
 
     @abc.abstractmethod
@@ -246,6 +254,17 @@ class DiskDestination(Destination):
             if directory.path.parent != self.folder.parent:
                 directory.path.parent.rmdir()
 
+    def unshared_bytes(self, directories: Sequence[Directory]) -> int:
+        statuses = [path.lstat() for one in directories for path in Path(str(one)).glob("*")]
+        links = Counter(status.st_ino for status in statuses)
+        sizes = {s.st_ino: s.st_size for s in statuses if links[s.st_ino] == s.st_nlink}
+        return sum(sizes.values())
+
+    def link_to(self, directory: Directory) -> Disk | None:
+        path = Path(str(directory))
+        way = [one for one in (*reversed(path.parents), path) if self.folder.parent in one.parents]
+        return next((Disk(one) for one in way if one.is_symlink()), None)
+
 
 def _is_uncommitted(staging: Staging, catalog: Catalog, place: Place) -> bool:
     """Whether readers are still served the folder that was moved aside."""
@@ -301,3 +320,7 @@ class BucketDestination(Destination):
         directory.write(UNFINISHED, [b"\n"])
         names = [name for name in directory.uploads() if "/" not in name and name != UNFINISHED]
         directory.delete([MANIFEST, *names, UNFINISHED])
+
+    def unshared_bytes(self, directories: Sequence[Directory]) -> int:
+        buckets = cast(Sequence[Bucket], directories)
+        return sum(upload.size for bucket in buckets for upload in bucket.uploads().values())
