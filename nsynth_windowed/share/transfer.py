@@ -36,32 +36,29 @@ def copy_to(root: Directory, address: Address, *, overwrite: bool) -> Directory:
     destination = Destination.of(Catalog([root], sender.name, sender.version), replaces=overwrite)
     with destination.held():
         target = destination.catalog
-        if not overwrite:
+        displaced = [one.config for one in target.folders() if not agree(one.content, content)]
+        originals = {folder.config: folder}
+        if overwrite:
+            # A version that is replaced gets its other configs too, as far as the sender has them.
+            others = sender.anew().folders(displaced + withdrawn_configs(target))
+            originals |= {one.config: one for one in others if agree(one.content, content)}
+        else:
             require_known_content(target, folder.config)
             require_same_content(target, folder.config, content)
-        displaced = [one.config for one in target.folders() if not agree(one.content, content)]
-        # A version that is replaced gets its other configs too, as far as this end has them.
-        wanted = displaced + withdrawn_configs(target) if overwrite else []
-        others = [f for f in sender.anew().folders(wanted) if agree(f.content, content)]
-        originals = {one.config: one for one in [folder, *others]}
-        copies = [(one, _occupant_of(one, target, overwrite)) for one in originals.values()]
-        for original, state in copies:
-            _require_own_classes(original)
-            if root.is_remote and state is _Occupant.OTHER and (faults := original.faults()):
-                raise original.complaint(faults)  # In a bucket, the old folder would go first.
+        occupants = {one: _checked_occupant(one, target, overwrite) for one in originals.values()}
 
-        drafts, moved = [], dict.fromkeys(originals, 0)
-        for original, state in copies:
-            if state is not _Occupant.WHOLE:
+        drafts, moved = [], dict.fromkeys(occupants, 0)
+        for original, found in occupants.items():
+            if found is not _Occupant.WHOLE:
                 drafts.append(destination.begin(original.config))
-                is_repair = state is _Occupant.DAMAGED
-                moved[original.config] = destination.copy(drafts[-1], original, is_repair=is_repair)
+                is_repair = found is _Occupant.DAMAGED
+                moved[original] = destination.copy(drafts[-1], original, is_repair=is_repair)
         destination.commit(folder.config, drafts, content)
 
-    for config, original in originals.items():
+    for original, size in moved.items():
         say(
-            f"{original.manifest.full_name} is whole in {target.directory(config)}: "
-            f"{size_text(moved[config])} of {size_text(original.size)} had to be moved. "
+            f"{original.manifest.full_name} is whole in {target.directory(original.config)}: "
+            f"{size_text(size)} of {size_text(original.size)} had to be moved. "
             f"Fingerprint: {original.manifest.fingerprint}",
             sys.stdout,
         )
@@ -87,6 +84,16 @@ class _Occupant(enum.Enum):
     WHOLE = enum.auto()
     DAMAGED = enum.auto()
     OTHER = enum.auto()
+
+
+def _checked_occupant(original: Folder, target: Catalog, overwrite: bool) -> _Occupant:
+    """What is in a folder's place, once it is clear that the folder may take that."""
+    found = _occupant_of(original, target, overwrite)
+    _require_own_classes(original)
+    # In a bucket the old folder goes first, so the new one must be known to be whole.
+    if target.root.is_remote and found is _Occupant.OTHER and (faults := original.faults()):
+        raise original.complaint(faults)
+    return found
 
 
 def _occupant_of(original: Folder, target: Catalog, overwrite: bool) -> _Occupant:
