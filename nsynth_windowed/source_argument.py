@@ -32,7 +32,7 @@ from nsynth_windowed.store.directory import PathLike, local_path
 from nsynth_windowed.store.locations import data_roots
 from nsynth_windowed.store.resolver import Name, is_prepared, resolve
 from nsynth_windowed.store.split import Split
-from nsynth_windowed.write.build import SourceOpener
+from nsynth_windowed.write.given_source import SourceOpener
 
 _ONLY_FOR_FILES = ("labels", "header", "split_of")
 _SplitOpener = Callable[[Name, str], Split]

@@ -1,31 +1,25 @@
 """A build from end to end: hold the destination, open the source, plan, and run or print."""
 
-import dataclasses
 import sys
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any
 
 import filelock
 
-from nsynth_windowed.config import NOTES
-from nsynth_windowed.errors import DataError, DiskError
+from nsynth_windowed.errors import DiskError
 from nsynth_windowed.progress import say
-from nsynth_windowed.sources.recording import Source, UnreadSource
+from nsynth_windowed.sources.recording import UnreadSource
 from nsynth_windowed.store.catalog import Catalog
 from nsynth_windowed.store.content import agree
 from nsynth_windowed.store.directory import Disk, is_own
 from nsynth_windowed.store.folder import Folder, despite_replacement
-from nsynth_windowed.store.shards import Shards
-from nsynth_windowed.store.split import Split
 from nsynth_windowed.write import space
 from nsynth_windowed.write.build_steps import BuildStep
-from nsynth_windowed.write.changes import require_unchanged, stored_inventory
 from nsynth_windowed.write.destination import SCRATCH, Destination, DiskDestination
+from nsynth_windowed.write.given_source import SourceOpener, with_source
 from nsynth_windowed.write.planner import (
-    nearest_version,
     plan,
     plan_notes,
     ready_folder,
@@ -33,9 +27,6 @@ from nsynth_windowed.write.planner import (
 )
 from nsynth_windowed.write.request import Request
 from nsynth_windowed.write.runner import Runner
-
-# Opens a user's source, given the manifest's `source` of an earlier build and a scratch folder.
-SourceOpener = Callable[[dict[str, Any], Path], Source]
 
 
 def build(
@@ -63,7 +54,7 @@ def build(
             work.replaces &= bool(in_bucket) and agree(in_bucket, in_work)
             work.advice = work_folder_advice(*catalogs)
         if open_source:
-            request = _with_source(*catalogs, request, open_source, work.folder / SCRATCH)
+            request = with_source(*catalogs, request, open_source, work.folder / SCRATCH)
         steps = plan(*catalogs, request)
         _run(steps, request, destination, work)
         if not steps:  # A build that was killed in its commit may not be on the list.
@@ -80,7 +71,7 @@ def dry_run(
     work = _work_catalog(target, work_root)
     with tempfile.TemporaryDirectory() as scratch:
         if open_source:
-            request = _with_source(target, work, request, open_source, Path(scratch))
+            request = with_source(target, work, request, open_source, Path(scratch))
         steps = plan(target, work, request)
         lines = [f"{number:3}. {step}" for number, step in enumerate(steps, start=1)]
         if isinstance(request.source, UnreadSource):
@@ -124,40 +115,3 @@ def _after_cleanup(catalog: Catalog, folder: Folder) -> Folder:
             destination.record_folders(folder.config)
             return destination.catalog.prepared(folder.config) or folder
     return folder
-
-
-def _with_source(
-    target: Catalog, work: Catalog, request: Request, open_source: SourceOpener, scratch: Path
-) -> Request:
-    """The request with its source opened, which must be the version's own unless it replaces it."""
-    known = target if target.configs or not work.configs else work
-    if not request.redo:
-        known.require_readable([request.config])
-    built = _current_folders(known)
-    before = (
-        built or _current_folders(nearest_version(known)) or _current_folders(nearest_version(work))
-    )
-    source = open_source(before[0].manifest.source if before else {}, scratch)
-    if built and not request.redo and not isinstance(source, UnreadSource):
-        require_unchanged(source, built, known)
-    if request.redo or not work.configs:
-        _reuse_decoded(source, nearest_version(work))
-    return dataclasses.replace(request, source=source)
-
-
-def _current_folders(catalog: Catalog) -> list[Folder]:
-    """The folders that a version's source is told by, the most complete first."""
-    folders = filter(catalog.is_current, catalog.folders())
-    return sorted(folders, key=lambda folder: (bool(folder.config.subset), folder.config != NOTES))
-
-
-def _reuse_decoded(source: Source, earlier: Catalog) -> None:
-    # Imported here so that NSynth alone needs no audio codecs.
-    from nsynth_windowed.sources.collection import Collection
-    from nsynth_windowed.sources.derived.prepared import reuse_decoded
-
-    with suppress(DataError):  # Damaged notes may be the very reason for this build.
-        folder = earlier.folder(NOTES)
-        if folder and isinstance(source, Collection):
-            splits = [Split.of_shards(Shards(folder, split), split) for split in folder.splits]
-            reuse_decoded(source, splits, stored_inventory(folder))
