@@ -140,12 +140,10 @@ def build(
     """
     roots = data_roots(data_dir)
     address = resolve_for_build(config, roots if source is None else roots[:1], name, version)
-    catalog, config, local = (
-        address.catalog,
-        address.config,
-        work_root(address.catalog.root, work_dir),
-    )
+    catalog, config = address.catalog, address.config
+    local = work_root(catalog.root, work_dir)
     if catalog.root.is_remote and not address.names_version and not catalog.places:
+        # A bucket that has no version yet begins with the work folder's latest.
         catalog = catalog.at_version(Catalog([local], catalog.name).version)
     settings = Settings.parse(
         rate=rate,

@@ -3,11 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from nsynth_windowed.config import DATASET, VERSION
 from nsynth_windowed.errors import DataError
 from nsynth_windowed.names import version_numbers
 from nsynth_windowed.progress import size_text
-from nsynth_windowed.store.catalog import Catalog
+from nsynth_windowed.store.catalog import Catalog, dataset_catalogs
 from nsynth_windowed.store.directory import Directory
 from nsynth_windowed.store.folder import Folder
 from nsynth_windowed.store.locations import holds_our_files
@@ -27,10 +26,7 @@ class Finding(NamedTuple):
 def take_inventory(name: Name | None, roots: Sequence[Directory]) -> list[Finding]:
     """All that a name takes in, or with none, all that the first data folder has."""
     if name is None:
-        root = roots[0]
-        paths = root.find(3 if root.is_remote else 0) or ()
-        names = sorted({DATASET, *(path.partition("/")[0] for path in paths)})
-        addresses = [Address(Catalog([root], one, VERSION), None, False) for one in names]
+        addresses = [Address(catalog, None, False) for catalog in dataset_catalogs(roots[0])]
         return [found for address in addresses for found in _findings(address, is_named=False)]
     address = resolve(name, roots)
     if isinstance(address.catalog, FolderCatalog):

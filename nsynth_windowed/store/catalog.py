@@ -245,7 +245,8 @@ class Catalog:
     def unknown(self) -> DataError:
         """The error for a dataset, or a version of one, that has no folder at all."""
         known = [f"{self.name}:{version}" for version in self.versions]
-        known = known or [name for root in self.roots for name in dataset_names(root)]
+        others = (catalog for root in self.roots for catalog in dataset_catalogs(root))
+        known = known or [catalog.name for catalog in others if catalog.is_ours]
         return DataError(
             f"There is no dataset {self.name}:{self.version} in {listing(self.roots)} (prepared "
             f"there: {listing(known) or 'nothing'}). Check the name and the data folder, or make "
@@ -325,8 +326,8 @@ def _read_manifest(directory: Directory) -> Folder | None:
         ) from None
 
 
-def dataset_names(root: Directory) -> list[str]:
-    """The datasets of ours in a data folder. A server that cannot list shows only NSynth."""
-    paths = root.find(3 if root.is_remote else 0)
-    names = {DATASET} if paths is None else {path.partition("/")[0] for path in paths}
-    return [name for name in sorted(names) if Catalog([root], name, VERSION).is_ours]
+def dataset_catalogs(root: Directory) -> list[Catalog]:
+    """One for each name in a data folder, ours or not. NSynth's is there even if none is listed."""
+    paths = root.find(3 if root.is_remote else 0) or ()
+    names = {DATASET, *(path.partition("/")[0] for path in paths)}
+    return [Catalog([root], name, VERSION) for name in sorted(names)]
