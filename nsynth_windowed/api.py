@@ -142,7 +142,7 @@ def build(
     address = resolve_for_build(config, roots if source is None else roots[:1], name, version)
     catalog, config = address.catalog, address.config
     local = work_root(catalog.root, work_dir)
-    if catalog.root.is_remote and not address.names_version and not catalog.places:
+    if catalog.root.is_remote and not address.names_version and not catalog.versions:
         # A bucket that has no version yet begins with the work folder's latest.
         catalog = catalog.at_version(Catalog([local], catalog.name).version)
     settings = Settings.parse(
@@ -184,10 +184,7 @@ def build(
         if dry_run:
             building.dry_run(catalog, local, request, open_source)
             if publish_root:
-                say(
-                    transfer.forecast(publish_root, catalog, config, overwrite=overwrite),
-                    sys.stdout,
-                )
+                transfer.push_forecast(publish_root, catalog, config, overwrite=overwrite)
             return _location(catalog.directory(config))
         folder = building.build(catalog, local, request, open_source)
         say(report.build_report(folder), sys.stdout)

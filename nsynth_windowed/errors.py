@@ -15,6 +15,7 @@ from contextlib import contextmanager
 _CONTROL_CODES = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _REPEATED_FLAGS = {"columns": "column"}
 _MOST_ITEM_CHARACTERS = 200
+_REFUSALS = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EEXIST, errno.EFBIG)
 # What joins the words of a flag, while a command runs. Worker threads must see it too.
 _flag_joiner: str | None = None
 
@@ -61,10 +62,10 @@ def writing_to(place: object) -> Iterator[None]:
                 f"The disk filled up while making {place}. Nothing partial will load, and "
                 "finished work is kept: free some space and run this again."
             ) from error
-        if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
+        if error.errno in _REFUSALS:
             raise DiskError(
-                f"Cannot make {place}: {error.strerror}: {error.filename}. "
-                "Change the permissions, or choose another data folder."
+                f"Cannot make {place}: {error.strerror}: {error.filename or 'a file in it'}. "
+                "Check the path, its permissions and its limits, or choose another data folder."
             ) from error
         raise
 

@@ -36,11 +36,21 @@ def dry_run(tmp_path, capsys, monkeypatch):
 
 
 def test_a_dry_run_of_all_nsynth_gives_the_download_and_the_disk(tmp_path):
-    text = cli("build", "w5120_h2048", "--dry-run", "--data-dir", tmp_path / "data").stdout
+    roomy = "import nsynth_windowed.cli as c, nsynth_windowed.write.space as s; "
+    roomy += "s.free_bytes = lambda path: 10**12; c.main()"
+    build = ["build", "w5120_h2048", "--dry-run", "--data-dir", tmp_path / "data"]
+    text = run("python", "-c", roomy, *build).stdout
     assert re.search(r"nsynth-train.jsonwav.tar.gz \(23.8 GB\)", text)
     assert "Downloading 25.2 GB" in text
     assert re.search(r"needs about 11\d.\d GB", text)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_dry_run_fails_on_too_little_disk_after_its_steps(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("nsynth_windowed.write.space.free_bytes", lambda path: 60 * 10**9)
+    with pytest.raises(nw.DiskError, match=r"needs about 11\d.\d GB"):
+        nw.build("w5120_h2048", data_dir=tmp_path, dry_run=True)
+    assert "Commit w5120_h2048" in capsys.readouterr().out
 
 
 def test_a_dry_run_lists_only_what_is_left_to_do(official, dry_run, tmp_path):

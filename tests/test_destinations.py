@@ -15,8 +15,11 @@ from places import NOTES, RECORD, A, B, InBucket, OnDisk, audio_in, flipped
 
 import nsynth_windowed as nw
 from nsynth_windowed.store import bucket
+from nsynth_windowed.store.directory import Disk
+from nsynth_windowed.store.folder import Folder
+from nsynth_windowed.write.lease import Lease
 
-from support import BIN, as_user, cli, clips, contents, fingerprint
+from support import BIN, as_user, cli, clips, contents, fingerprint, flip
 
 MANIFEST = f"{A}/1.0.0/manifest.json"
 SHARD = f"{A}/1.0.0/mine-train.tfrecord-00000-of-00002"
@@ -91,6 +94,8 @@ def test_other_things_in_a_folders_place_are_not_absent(team, tmp_path, kind):
     push = ["nsynth-windowed", "push", A, tmp_path / "there", "--data-dir", team.build("new", A)]
     assert "1.0.0 cannot be read" in as_user(*push, ok=False).stderr
     assert os.lstat(place).st_ctime_ns == before
+    if kind == "dangling link":
+        assert "which is not there" in cli(*push[1:], "--overwrite", ok=False).stderr
     assert not (tmp_path / "unmounted").exists()
 
 
@@ -284,10 +289,11 @@ def test_a_build_into_a_bucket_takes_the_buckets_latest_version(team, s3):
 
 
 @pytest.mark.parametrize("name", [A, f"{NOTES}_pcm"])
-def test_a_build_cuts_from_notes_that_are_only_in_the_bucket(team, s3, name):
+def test_a_build_cuts_from_notes_that_are_only_in_the_bucket(team, s3, name, capsys):
     there = InBucket(s3)
     team.push("old", there, NOTES)
     nw.build(name, data_dir=there.dir, work_dir=team.folder / "work")
+    assert f"Adding {NOTES}:1.0.0 to the work folder" in capsys.readouterr().err
     expected = nw.build(name, data_dir=team.folder / "old")
     assert s3.contents(f"{there.dir}/{name}/1.0.0") == contents(expected)
 
@@ -359,8 +365,13 @@ def test_a_store_that_ignores_conditions_is_refused(team, s3, line):
 
 @pytest.mark.parametrize("linked", [A, f"{A}/1.0.0"])
 @pytest.mark.parametrize("door", ["build", "pull"])
-def test_nothing_is_written_through_a_link_into_another_data_folder(team, tmp_path, linked, door):
+@pytest.mark.parametrize("is_listed", [True, False])
+def test_nothing_is_written_through_a_link_into_another_data_folder(
+    team, tmp_path, linked, door, is_listed
+):
     shared, data = team.build("old", A), tmp_path / "data"
+    if not is_listed:
+        shutil.rmtree(shared / "mine/.config")
     (data / linked).parent.mkdir(parents=True)
     (data / linked).symlink_to(shared / linked)
     clips(shared / A / ".1.0.0.staging/spool", ["at work.wav"])
@@ -388,3 +399,55 @@ def test_a_bucket_is_replaced_without_the_work_folders_own_version(team, s3, tmp
 def test_pull_takes_no_path_from_elsewhere(team, tmp_path):
     with pytest.raises(nw.UsageError, match="does not lie in"):
         nw.pull(team.build("old", A) / A, team.build("new", A), data_dir=tmp_path / "data")
+
+
+def test_pull_links_no_shard_that_has_decayed_since_its_check(team, tmp_path):
+    ours, data = team.build("old", A, f"{A}_pcm"), tmp_path / "data"
+    twin = Folder(Disk(nw.pull(A, ours, data_dir=data)))
+    flip(data / SHARD)
+    twin.remember(twin.manifest.files)  # Decay changes none of a file's times.
+    assert contents(nw.pull(f"{A}_pcm", ours, data_dir=data)) == contents(ours / f"{A}_pcm/1.0.0")
+
+
+def test_a_renewal_after_a_lost_reply_shows_to_those_who_wait(s3, monkeypatch):
+    folder = bucket.Bucket.at(s3.new_url())
+    lease = Lease(folder)
+    with lease:
+        text, revision = folder.read_revision(".lock")
+        seen = folder.write_if(".lock", text + b"0", revision)  # A renewal that it never heard of.
+        monkeypatch.setattr("nsynth_windowed.write.lease.SECONDS", 0)
+        lease.require_held()
+        assert not folder.write_if(".lock", b"a successor's", seen)
+
+
+def test_a_store_that_meets_no_condition_is_refused(team, s3, monkeypatch):
+    put_if, there = bucket._put_if, InBucket(s3)
+    monkeypatch.setattr(bucket, "_put_if", lambda *given: None if given[-1] else put_if(*given))
+    with pytest.raises(nw.StoreError, match="conditional puts"):
+        team.push("old", there, A)
+    assert not there.files()
+
+
+@pytest.mark.parametrize("below", ["", "data"])
+def test_a_file_is_no_data_folder(team, tmp_path, below):
+    (tmp_path / "file").write_text("precious")
+    with pytest.raises(nw.DiskError, match="choose another data folder"):
+        nw.push(A, tmp_path / "file" / below, data_dir=team.build("old", A))
+
+
+@pytest.mark.parametrize("manifest", [None, b"{"])
+def test_overwrite_keeps_other_files_where_no_manifest_tells_them_apart(team, there, manifest):
+    team.build("old", NOTES, data_dir=there.dir, work_dir=team.folder / "work", num_shards=1)
+    there.put(precious := f"{NOTES}/1.0.0/only copy.wav", b"RIFF")
+    name = f"{NOTES}/1.0.0/manifest.json"
+    there.put(name, manifest) if manifest else there.delete(name)
+    team.build("new", NOTES, data_dir=there.dir, work_dir=team.folder / "work", overwrite=True)
+    assert there.files()[precious] == b"RIFF"
+    assert not [name for name in there.files() if name.endswith("00001") and "00000-of" in name]
+
+
+@pytest.mark.parametrize("place", ["", "s3:/bucket/data", "s3://bucket//data", "s3://bucket/a#b"])
+def test_a_mistyped_place_is_not_taken_for_another(team, s3, tmp_path, monkeypatch, place):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(nw.UsageError, match=r"empty|URL"):
+        nw.push(A, place, data_dir=team.build("old", A))

@@ -92,3 +92,11 @@ def test_what_a_file_system_lacks_is_said_before_the_work(
     monkeypatch.delattr(demo, "synthesise")
     with pytest.raises(nw.DiskError, match=f"cannot {message}.*local"):
         nw.build("notes_demo", data_dir=tmp_path)
+
+
+def test_nothing_is_removed_under_a_lock_that_is_none(team, monkeypatch):
+    data = team.build("old", "mine/notes")
+    monkeypatch.setattr(fcntl, "flock", refusing(fcntl.flock, lambda _: True))
+    with pytest.raises(nw.DiskError, match="cannot lock files"):
+        nw.remove("mine", data_dir=data, yes=True)
+    assert (data / "mine/notes/1.0.0").exists()

@@ -81,7 +81,7 @@ def test_a_store_that_tensorflow_reads_itself(demo_dir, monkeypatch):
     assert len(set(keys(join(tfds.as_numpy(shuffled))))) == 842
     assert "PyFunc" not in str(shuffled._as_serialized_graph()), "It must run on remote workers."
     assert_same(load_all(f"{DEMO}:1.0.0", "ram://bucket", "test"), load_all(DEMO, demo_dir, "test"))
-    with pytest.raises(nw.DataError, match="nsynth-windowed pull"):
+    with pytest.raises(nw.DataError, match=r"Prepared there: w5120_h2048_demo\. Check the URL"):
         tfds.load("nsynth_windowed/notes_demo", data_dir="ram://bucket")
 
 

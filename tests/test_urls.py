@@ -89,11 +89,13 @@ def test_blocks_are_the_same_anywhere_for_any_hosts(local, url):
         nw.windows("mine", data_dir=url).batches(8, seed=0, epochs=1, augment=nw.Augment(jitter=9))
 
 
-def test_a_config_that_is_not_there_gets_the_pull_command(url):
+def test_a_config_that_is_not_there_gets_the_pull_command(local, url):
+    if url.startswith("s3"):
+        nw.push("mine/notes", url, data_dir=local)
     for door in (nw.windows, tfds.load, tfds.data_source):
         with pytest.raises(nw.DataError, match=f"nsynth-windowed pull mine/notes:1.0.0 {url}"):
             door("mine/w64_h64", data_dir=url)
-    with pytest.raises(nw.DataError, match="pull nsynth_windowed/notes "):
+    with pytest.raises(nw.DataError, match="Check the URL"):
         tfds.load("nsynth_windowed", data_dir=url)
 
 
@@ -230,3 +232,9 @@ def test_nothing_but_the_index_is_kept_locally(web, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     list(nw.windows("mine", data_dir=web.url).batches(100, seed=0, epochs=1))
     assert sum(path.stat().st_size for path in (tmp_path / "cache").rglob("*")) < 100_000
+
+
+def test_nobody_is_told_to_pull_notes_that_are_not_there(s3):
+    with pytest.raises(nw.DataError, match="Check the URL") as raised:
+        nw.pull("notes_demo", s3.new_url())
+    assert "pull" not in str(raised.value)

@@ -113,6 +113,15 @@ def test_outdated_windows_do_not_come_back_when_the_notes_go(team, there, is_rec
         team.push("old", there, B)
 
 
+def test_remove_promises_no_outdated_config_that_it_will_load(team, there, capsys):
+    team.push("old", there, NOTES, A, B)
+    nw.remove(NOTES, data_dir=team.build("new", A), yes=True)
+    nw.push(A, there.dir, data_dir=team.folder / "new", overwrite=True)
+    capsys.readouterr()
+    nw.remove(NOTES, data_dir=there.dir, yes=True)
+    assert "will still load" not in capsys.readouterr().out
+
+
 def test_outdated_windows_are_cut_again_only_on_request(team, tmp_path):
     there = OnDisk(tmp_path / "there")
     team.push("old", there, NOTES, A)
@@ -237,3 +246,77 @@ def test_a_replacement_that_is_cut_at_any_rename_serves_the_old_version(team, tm
             assert audio_in(name, data) == audio_in(data / name / "1.0.0", None) == "old"
         nw.build("mine/w300_h300", data_dir=data)
     assert not list(data.rglob("replaced"))
+
+
+def fail_to_replace(team, there, line, **options):
+    """Let `--overwrite` take a version's only config out of sight in a bucket, and then fail."""
+    line.on_request = lambda method, path, content: (
+        content[::-1] if method == "PUT" and "tfrecord" in path else content
+    )
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(nw.StoreError):
+        patch.setattr("nsynth_windowed.store.bucket._MOST_ATTEMPTS", 1)
+        team.build("new", A, data_dir=there.dir, overwrite=True, **options)
+    line.mend()
+
+
+@pytest.mark.parametrize("is_listed", [True, False])
+@pytest.mark.parametrize("then", ["run again", "remove"])
+def test_a_version_that_is_being_replaced_is_still_the_latest(team, s3, line, then, is_listed):
+    there, work = InBucket(s3), {"work_dir": team.folder / "work"}
+    for version in ("1.0.0", "1.1.0"):
+        team.build("old", A, data_dir=there.dir, version=version, **work)
+    if not is_listed:
+        there.delete("mine/.config/prepared.json")
+    earlier = {name: content for name, content in there.files().items() if "1.0.0" in name}
+    fail_to_replace(team, there, line, **work)
+    nw.push(f"{NOTES}:1.0.0", there.dir, data_dir=work["work_dir"])
+    with pytest.raises(nw.DataError, match=r"mine:1\.1\.0 is being replaced"):
+        audio_in(A, there.dir)
+    if then == "remove":
+        nw.remove(A, data_dir=there.dir, yes=True)
+        assert not [name for name in there.files() if "1.1.0" in name]
+    else:
+        team.build("new", A, data_dir=there.dir, overwrite=True, **work)
+    assert audio_in(A, there.dir) == ("old" if then == "remove" else "new")
+    assert earlier.items() <= there.files().items()
+
+
+def test_a_version_that_was_deleted_by_hand_is_not_the_latest(team, there):
+    team.push("old", there, A)
+    team.push("new", there, f"{A}:1.1.0")
+    for name in there.files():
+        if "/1.1.0/" in name:
+            there.delete(name)
+    assert audio_in(A, there.dir) == "old"
+
+
+def test_other_files_outlast_a_replacement_that_fails(team, s3, line):
+    there, work = InBucket(s3), {"work_dir": team.folder / "work"}
+    team.build("old", A, data_dir=there.dir, num_shards=3, **work)
+    there.put(readme := f"{A}/1.0.0/README.txt", b"Ours.")
+    for _ in range(2):
+        fail_to_replace(team, there, line, **work)
+    with pytest.raises(nw.UsageError, match="yes=True"):
+        nw.remove(A, data_dir=there.dir)
+    team.build("new", A, data_dir=there.dir, overwrite=True, **work)
+    assert there.files()[readme] == b"Ours."
+    assert not [name for name in there.files() if name.endswith("00003")]
+
+
+@pytest.mark.parametrize("name", ["mine", "mine:1.0.0"])
+def test_a_record_that_has_lost_its_folders_is_removed(team, there, name):
+    team.push("old", there, A)
+    for file in there.files():
+        if ".config" not in file:
+            there.delete(file)
+    nw.remove(name, data_dir=there.dir)
+    team.push("new", there, A)
+    assert audio_in(A, there.dir) == "new"
+
+
+def test_a_damaged_record_stays_if_the_build_that_was_to_replace_it_fails(team, tmp_path):
+    there = OnDisk(team.build("old", A))
+    there.put(RECORD, b"{")
+    with pytest.raises(nw.SourceError):
+        nw.build(A, source=tmp_path / "mistyped", data_dir=there.dir, overwrite=True)
+    assert there.files()[RECORD] == b"{"

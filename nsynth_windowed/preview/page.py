@@ -90,8 +90,8 @@ def _open(
     ]
     if catalog.root.is_remote or (is_path and not at_hand):
         raise DataError(
-            f"A preview is made from the dataset's `notes`, on a local disk, and {name} has none "
-            "beside it. Pull or build those, and give their path or the config's name."
+            f"A preview is made from the dataset's `notes`, and {name} has none on a local "
+            "disk. Pull or build those, and give their path or the config's name."
         )
     # With nothing at hand, the last split is the smallest download.
     split = split or (at_hand[0] if at_hand else splits[-1])

@@ -42,7 +42,7 @@ def _findings(address: Address, is_named: bool) -> Iterator[Finding]:
         for place in sorted(places, key=lambda place: version_numbers(place.version)):
             yield _of_folder(Address(versions[place.version], place.config))
     for leftover in Destination.of(catalog).leftovers():
-        is_shown = leftover.is_ours or holds_our_files(leftover.directory)
+        is_shown = leftover.is_marked or holds_our_files(leftover.directory)
         if is_shown and address.covers(leftover.config, leftover.version):
             yield _of_leftover(leftover, catalog)
 

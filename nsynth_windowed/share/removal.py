@@ -50,12 +50,21 @@ class _Removal:
             one for one in destination.leftovers() if address.covers(one.config, one.version)
         ]
         links = {place: destination.link_to(place.directory) for place in catalog.places}
+        with_folders = {place.version for place in catalog.places}
+        unfinished = {one.version for one in leftovers}
+        # Records that have outlived their version's folders.
+        self._records = [
+            version
+            for version in catalog.register.versions()
+            if version not in with_folders
+            and (version in unfinished or address.covers(None, version))
+        ]
         self._versions = {place.version: catalog.at_version(place.version) for place in named}
         self._staying = [place for place in catalog.places if place not in named]
         self._going = [place for place in named if not links[place]]
         self._links = list(dict.fromkeys(filter(None, map(links.get, named))))
         self._leftovers = [one for one in leftovers if not destination.link_to(one.directory)]
-        if not named and not self._leftovers:
+        if not (named or self._leftovers or self._records):
             raise catalog.missing(address.config, f"Check {option('data_dir')}.")
         for link in filter(None, map(links.get, self._staying)):
             if link in self._links:
@@ -70,7 +79,8 @@ class _Removal:
 
     def losses(self) -> list[str]:
         """What no other folder here has a whole copy of. Those others are read to be sure."""
-        lost = [str(leftover.directory) for leftover in self._leftovers if not leftover.is_ours]
+        lost = [str(one.directory) for one in self._leftovers if not one.is_marked]
+        lost += [f"{one.directory}/{name}" for one in self._leftovers for name in one.extra_files]
         for place in self._going:
             readable = self._folders([place], place.version)
             lost += [] if readable else [f"{place.directory}, which cannot be read"]
@@ -94,16 +104,18 @@ class _Removal:
         titles = [self._versions[place.version].full_title(place.config) for place in self._going]
         titles += [f"the link {link}" for link in self._links]
         titles += [f"the unfinished {leftover.directory}" for leftover in self._leftovers]
+        titles += [f"the record of {self._catalog.name}:{version}" for version in self._records]
         freed = self._destination.unshared_bytes([place.directory for place in self._going])
         freed += sum(leftover.size for leftover in self._leftovers)
         parts = [f"Removing {listing(titles)} from {self._catalog.root} frees {size_text(freed)}."]
         if losses:
             parts.append(f"It may be the only copy here of: {listing(losses)}.")
-        for version in self._versions:
+        for version, catalog in self._versions.items():
             going, staying = (self._folders(p, version) for p in (self._going, self._staying))
             notes = {e.fingerprint for f in going if f.config.is_notes for e in f.splits.values()}
             notes -= {e.fingerprint for f in staying for e in f.splits.values()}
-            dependent = [f.config.name for f in staying if notes & set(f.content.values())]
+            current = filter(catalog.is_current, staying)
+            dependent = [f.config.name for f in current if notes & set(f.content.values())]
             if dependent:
                 parts.append(
                     f"These were cut from those notes, and will still load: {listing(dependent)}. "
@@ -125,7 +137,7 @@ class _Removal:
             destination.erase(directory)
         for folder, files in passed.items():
             folder.remember(files)
-        for version in self._versions:
+        for version in (*self._versions, *self._records):
             destination.record(version, self._remaining_content(version))
         destination.record_folders()
         dataset = self._catalog.root / self._catalog.name
@@ -135,7 +147,7 @@ class _Removal:
                 dataset.file(".config").rmdir()
 
     def _remaining_content(self, version: str) -> Content:
-        """What a version is once folders have gone. Splits that are decoded apart go apart."""
+        """What a version is once folders have gone. NSynth forgets splits that have no folder."""
         staying = _configs(self._staying, version)
         content = self._catalog.register.content(version) if staying else {}
         kept = {key for config in staying for key in content_of(config, {})}

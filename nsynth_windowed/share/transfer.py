@@ -18,7 +18,6 @@ from nsynth_windowed.write.conflicts import (
     occupant,
     require_known_content,
     require_same_content,
-    withdrawn_configs,
 )
 from nsynth_windowed.write.destination import Destination
 from nsynth_windowed.write.draft import COMMITTING_FILES, lacking_files
@@ -40,7 +39,7 @@ def copy_to(root: Directory, address: Address, *, overwrite: bool) -> Directory:
         originals = {folder.config: folder}
         if overwrite:
             # A version that is replaced gets its other configs too, as far as the sender has them.
-            others = sender.anew().folders(displaced + withdrawn_configs(target))
+            others = sender.anew().folders(displaced + target.withdrawn_configs)
             originals |= {one.config: one for one in others if agree(one.content, content)}
         else:
             require_known_content(target, folder.config)
@@ -68,13 +67,13 @@ def copy_to(root: Directory, address: Address, *, overwrite: bool) -> Directory:
     return target.directory(folder.config)
 
 
-def forecast(root: Directory, sender: Catalog, config: Config, *, overwrite: bool) -> str:
-    """What a dry run says of publishing a config. An error if that is sure to be refused."""
-    if overwrite:
-        return f"Then it would push to {root}, replacing any other content of this version there."
-    target = Catalog([root], sender.name, sender.version)
-    require_same_content(target, config, part_for(config, sender.content(config)))
-    return f"Then it would push to {root}."
+def push_forecast(root: Directory, sender: Catalog, config: Config, *, overwrite: bool) -> None:
+    """Say in a dry run that a config would be published. An error if that is sure to be refused."""
+    if not overwrite:
+        target = Catalog([root], sender.name, sender.version)
+        require_same_content(target, config, part_for(config, sender.content(config)))
+    replacing = ", replacing any other content of this version there" if overwrite else ""
+    say(f"Then it would push to {root}{replacing}.", sys.stdout)
 
 
 class _Occupant(enum.Enum):

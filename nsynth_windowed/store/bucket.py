@@ -86,6 +86,8 @@ class Bucket:
         if parts.scheme in _KEY_ADVICE and (parts.username or parts.query):
             raise UsageError(f"Keys do not belong in the URL. {_KEY_ADVICE[parts.scheme]}")
         root = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}".rstrip("/")
+        if parts.fragment or (parts.scheme in _KEY_ADVICE and "//" in parts.path.rstrip("/")):
+            raise UsageError(f"The URL {root} cannot have # or // in its path. Take those out.")
         if parts.username or parts.query:
             # Worker processes inherit the environment, so no pickle has to carry the secret.
             os.environ[_secret_variable(root)] = url

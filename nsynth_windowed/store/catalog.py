@@ -18,6 +18,7 @@ from nsynth_windowed.store.locations import (
     holds_our_files,
     places_in,
     version_directories,
+    withdrawn_places,
 )
 from nsynth_windowed.store.manifest import MANIFEST, repair_advice
 from nsynth_windowed.store.register import Register
@@ -83,6 +84,15 @@ class Catalog:
         """The dataset's folders of every version, whole or not."""
         return [place for root in self.roots for place in places_in(root, self.name)]
 
+    @cached_property
+    def withdrawn(self) -> list[Place]:
+        """The folders that a replacement in a bucket has taken out of sight, failed or not."""
+        return withdrawn_places(self.root, self.name, self.places)
+
+    @property
+    def withdrawn_configs(self) -> list[Config]:
+        return [place.config for place in self.withdrawn if place.version == self.version]
+
     @property
     def is_ours(self) -> bool:
         """Whether some folder of this name was made by this package, and not by another builder."""
@@ -91,7 +101,8 @@ class Catalog:
     @property
     def versions(self) -> list[str]:
         """The versions that have a folder, oldest first."""
-        versions = sorted({place.version for place in self.places}, key=version_numbers)
+        places = [*self.places, *self.withdrawn]
+        versions = sorted({place.version for place in places}, key=version_numbers)
         if not versions and self.register.default_config() and self.root.find(0) is None:
             raise DataError(
                 f"{self.root} does not list the versions of {self.name}. Give one, as in "
@@ -154,7 +165,7 @@ class Catalog:
         return found[0] if found else None
 
     def folders(self, configs: Sequence[Config] | None = None) -> list[Folder]:
-        """Those of these configs' folders, or of all, that can be read."""
+        """The readable folders of these configs, or of all."""
         found = map(self._folder_or_error, self.configs if configs is None else configs)
         return [folder for folder in found if isinstance(folder, Folder)]
 
@@ -162,6 +173,13 @@ class Catalog:
     def recorded(self) -> Content:
         """What the version is recorded to be."""
         return self._read_record()
+
+    def overlook_damaged_record(self) -> None:
+        """Go by the folders alone if the record is damaged, since it is about to be replaced."""
+        try:
+            self.recorded = self._read_record()
+        except DataError:
+            self.recorded = {}
 
     def _read_record(self) -> Content:
         return joined(Register(root / self.name).content(self.version) for root in self.roots)
@@ -177,7 +195,7 @@ class Catalog:
         return _extended(self.recorded, notes)
 
     def content(self, config: Config) -> Content:
-        """What the version is, as far as it bears on a config. If need be, the windows tell."""
+        """What the version is, for a config: by its record, else by notes, else by windows."""
         if content_of(config, {}).keys() <= self.recorded.keys():
             return self.recorded
         # A server that cannot list may have the config all the same.
@@ -207,7 +225,7 @@ class Catalog:
         return [f for f in self.folders(alike) if split in f.splits and self.is_current(f)]
 
     def whole_folder_with(self, config: Config, split: str) -> Folder | None:
-        """The first of those whose copy of the split passes its check. An error if all fail."""
+        """A current folder whose copy of this split passes its check. An error if all fail."""
         folders = self.folders_with(config, split)
         for folder in folders:
             if folder.directory.is_remote or not folder.faults(folder.splits[split].files):
@@ -244,6 +262,11 @@ class Catalog:
 
     def unknown(self) -> DataError:
         """The error for a dataset, or a version of one, that has no folder at all."""
+        if self.withdrawn_configs:
+            return DataError(
+                f"{self.name}:{self.version} is being replaced in {self.root}. Wait for that, or "
+                "if it has failed, run it again."
+            )
         known = [f"{self.name}:{version}" for version in self.versions]
         others = (catalog for root in self.roots for catalog in dataset_catalogs(root))
         known = known or [catalog.name for catalog in others if catalog.is_ours]
@@ -254,15 +277,17 @@ class Catalog:
         )
 
     def missing(self, config: Config, advice: str) -> DataError:
-        """The error for a config that is not prepared. At a URL, the advice is to pull."""
+        """The error for a config that is not prepared. A URL has advice of its own."""
         for folder in self.folders([config]):
             return self.outdated(folder)
-        if not self.declared.splits and not self.configs:
+        if config in self.withdrawn_configs or not (self.declared.splits or self.configs):
             return self.unknown()
         others = [folder.config for folder in self.folders() if self.is_current(folder)]
-        if self.root.is_remote:
-            notes = [c for c in others if c.is_notes and c.collection == config.collection]
-            nearest = min(notes, key=lambda c: c.subset != config.subset, default=config.notes)
+        notes = [one for one in others if one.is_notes and one.collection == config.collection]
+        if self.root.is_remote and not notes:
+            advice = "Check the URL. If an upload has failed, run that again."
+        elif self.root.is_remote:
+            nearest = min(notes, key=lambda one: one.subset != config.subset)
             advice = (
                 "Windows are cut from `notes` on a local disk. Fetch them with "
                 f"`{command('pull', self.full_title(nearest), self.root)}`, and leave out "

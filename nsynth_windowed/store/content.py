@@ -25,7 +25,7 @@ def content_of(config: Config, notes: Mapping[str, str]) -> Content:
 
 
 def part_for(config: Config, content: Content) -> Content:
-    """What is known of the splits that a config's are among."""
+    """The undisputed entries of a config's collection, such as the demo or the whole dataset."""
     keys = {content_key(config, split) for split in SPLITS}
     return {key: value for key, value in content.items() if key in keys and value != DISPUTED}
 

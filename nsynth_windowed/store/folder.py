@@ -1,5 +1,6 @@
 """One prepared folder, `<data dir>/<name>/<config>/<version>/`, and the check of its files."""
 
+import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -35,6 +36,10 @@ _TICK_NANOSECONDS = 20_000_000
 _DAMAGED = "damaged "
 _WORTH_CACHING_BYTES = 1 << 23
 _MOST_REPLACEMENTS = 20
+_OUR_FILES = (
+    r".+\.tfrecord-\d+-of-\d+|(\w+\.(recordings|windows)|source)\.arrow"
+    r"|(manifest|features|dataset_info)\.json|.+\.labels\.txt|LICENSE"
+)
 
 
 class ReplacedError(DataError):
@@ -51,6 +56,11 @@ def despite_replacement(open_data: Callable[[], Result]) -> Result:
 
 def shard_name(dataset: str, split: str, number: int, shards: int) -> str:
     return f"{dataset}-{split}.tfrecord-{number:05d}-of-{shards:05d}"
+
+
+def strange_files(directory: Directory) -> frozenset[str]:
+    """The files that no folder of ours has, for where there is no manifest to tell."""
+    return frozenset(name for name in directory.find(0) or () if not re.fullmatch(_OUR_FILES, name))
 
 
 def choose_split(split: str | None, splits: Iterable[str], owner: object) -> str:

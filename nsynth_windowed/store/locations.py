@@ -1,14 +1,17 @@
 """Data folders, and where prepared folders lie in them: `<root>/<dataset>/<config>/<version>`."""
 
 import os
+import re
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from nsynth_windowed.config import VERSION, Config, stored_config
+from nsynth_windowed.errors import UsageError
 from nsynth_windowed.names import version_numbers
-from nsynth_windowed.store.bucket import Bucket
+from nsynth_windowed.store.bucket import SCHEMES, Bucket
 from nsynth_windowed.store.directory import Directory, Disk, PathLike, is_url, local_path
 from nsynth_windowed.store.manifest import MANIFEST
 from nsynth_windowed.store.register import Register
@@ -33,7 +36,12 @@ class Place(NamedTuple):
 
 def directory_at(location: PathLike) -> Directory:
     """The folder that a path or a URL names."""
-    return Bucket.at(os.fspath(location)) if is_url(location) else Disk(local_path(location))
+    text = os.fspath(location)
+    if not text:
+        raise UsageError("The folder's name is empty. Give a path or a URL.")
+    if re.match(f"({'|'.join(SCHEMES)}):/[^/]", text):
+        raise UsageError(f"{text} lacks a slash. Give a URL as text, and not as a Path.")
+    return Bucket.at(text) if is_url(text) else Disk(local_path(text))
 
 
 def data_root(data_dir: PathLike | None) -> Directory:
@@ -81,6 +89,16 @@ def places_in(root: Directory, name: str) -> list[Place]:
     else:
         # An upload writes its manifest last.
         folders = [path.rpartition("/")[0] for path in paths if path.endswith(f"/{MANIFEST}")]
+    return _places(root, name, folders)
+
+
+def withdrawn_places(root: Directory, name: str, present: Sequence[Place]) -> list[Place]:
+    """The listed places that have files and no manifest, as while a bucket's are being replaced."""
+    listed = _places(root, name, Register(root / name).folders()) if root.is_remote else []
+    return [place for place in listed if place not in present and place.directory.find(0)]
+
+
+def _places(root: Directory, name: str, folders: Sequence[str]) -> list[Place]:
     found = []
     for config_name, _, version in sorted({folder.partition("/") for folder in folders}):
         config = stored_config(config_name)
@@ -131,8 +149,8 @@ def other_owner(place: Place) -> Path | None:
     if not isinstance(dataset, Disk):
         return None
     real = Path(os.path.realpath(dataset.file(place.config.name) / place.version)).parent.parent
-    is_other = real != dataset.path.resolve() and Register(Disk(real)).folders()
-    return real.parent if is_other else None
+    is_dataset = real.name == place.name or Register(Disk(real)).folders()
+    return real.parent if is_dataset and real != dataset.path.resolve() else None
 
 
 def holds_our_files(directory: Directory) -> bool:

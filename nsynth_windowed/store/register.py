@@ -1,6 +1,7 @@
 """`<dataset>/.config/`: the default config, the list of folders, and what each version is."""
 
 import json
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +10,7 @@ import msgspec
 
 from nsynth_windowed.config import Config, stored_config
 from nsynth_windowed.errors import DataError, DeniedError, option, reading_from, writing_to
+from nsynth_windowed.names import version_numbers
 from nsynth_windowed.store.content import DISPUTED, Content
 from nsynth_windowed.store.directory import Directory
 from nsynth_windowed.store.fingerprint import canonical_json, digest_of
@@ -59,12 +61,10 @@ class Register:
     def default_config(self) -> Config | None:
         return stored_config(self.default_name() or "")
 
-    def configs(self, version: str) -> list[Config]:
-        """The configs that a version had after the last change that was finished."""
-        names = (
-            name for name, _, own in (f.partition("/") for f in self.folders()) if own == version
-        )
-        return list(filter(None, map(stored_config, names)))
+    def versions(self) -> list[str]:
+        """The versions that have a record."""
+        names = (re.fullmatch(_content_name("(.*)"), one) for one in self._directory.find(0) or ())
+        return [name[1] for name in names if name and version_numbers(name[1])]
 
     def folders(self) -> list[str]:
         """Each `<config>/<version>`."""
@@ -77,9 +77,12 @@ class Register:
         record = {"content": known, "digest": digest_of(canonical_json(known))}
         self._update(_content_name(version), record if known else {})
 
-    def record_folders(self, folders: list[str], default: Config | None) -> None:
+    def record_default(self, default: Config | None) -> None:
+        """Name the default config, unless another builder's is named."""
         if self.default_config() or not self.default_name():
             self._update(_DEFAULT_FILE, {"default_config_name": default.name} if default else {})
+
+    def record_folders(self, folders: list[str]) -> None:
         self._update(_LIST_FILE, folders)
 
     def _update(self, name: str, value: Any) -> None:

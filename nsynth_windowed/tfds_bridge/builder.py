@@ -153,7 +153,7 @@ class WindowedBuilder(internals.FileReaderBuilder, skip_registration=True):  # t
     def _info(self) -> Any:
         like = self._found
         if not like and not (catalog := self._catalog()).declared.splits:
-            catalog.splits(self.recipe)
+            catalog.splits(self.recipe)  # Refuses a subset or a dataset that does not exist.
             like = next(filter(catalog.is_current, catalog.folders()), None)
             if not like:
                 raise catalog.missing(self.recipe, f"Check {option('data_dir')}.")

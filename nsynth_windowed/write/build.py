@@ -40,7 +40,7 @@ def build(
     if not open_source and not request.redo:
         folder = despite_replacement(lambda: ready_folder(target.anew(), request))
         if folder:
-            return _after_cleanup(target, folder)
+            return _tidied(target, folder)
     replaces = bool(open_source and request.redo)
     work = DiskDestination(_work_catalog(target, work_root), replaces=replaces)
     destination = Destination.of(target, replaces=replaces) if target.root.is_remote else work
@@ -51,7 +51,8 @@ def build(
         if destination is not work:
             # The work folder may be a user's own, so it changes only along with the bucket.
             in_bucket, in_work = (catalog.content(request.config) for catalog in catalogs)
-            work.replaces &= bool(in_bucket) and agree(in_bucket, in_work)
+            is_same_version = bool(in_bucket) and agree(in_bucket, in_work)
+            work.replaces = replaces and is_same_version
             work.advice = work_folder_advice(*catalogs)
         if open_source:
             request = with_source(*catalogs, request, open_source, work.folder / SCRATCH)
@@ -73,16 +74,17 @@ def dry_run(
         if open_source:
             request = with_source(target, work, request, open_source, Path(scratch))
         steps = plan(target, work, request)
+        title = f"A dry run of {target.full_title(request.config)} in {target.root}:"
         lines = [f"{number:3}. {step}" for number, step in enumerate(steps, start=1)]
+        say("\n".join([title, *(lines or ["Nothing to do."])]), sys.stdout)
         if isinstance(request.source, UnreadSource):
-            lines.append(
+            say(
                 "The source can be read only once, or has yet to be prepared. So what it takes, "
-                "and whether it has changed, is unknown."
+                "and whether it has changed, is unknown.",
+                sys.stdout,
             )
-        else:
-            lines += space.forecast(steps, work, request.config) if steps else ["Nothing to do."]
-    title = target.full_title(request.config)
-    say("\n".join([f"A dry run of {title} in {target.root}:", *lines]), sys.stdout)
+        elif steps:
+            space.forecast(steps, work, request.config)
 
 
 def provide_notes(catalog: Catalog, request: Request, split: str) -> None:
@@ -103,8 +105,8 @@ def _run(
     Runner(request, target, work).run(steps)
 
 
-def _after_cleanup(catalog: Catalog, folder: Folder) -> Folder:
-    """The folder, after what a build that was killed in its commit has left undone."""
+def _tidied(catalog: Catalog, folder: Folder) -> Folder:
+    """A ready folder, once the commit of a build that was killed is finished or undone."""
     if catalog.root.is_remote:
         return folder
     destination = DiskDestination(catalog)

@@ -5,6 +5,7 @@ from nsynth_windowed.errors import DataError, UsageError, listing, option
 from nsynth_windowed.store.bucket import Bucket
 from nsynth_windowed.store.catalog import Catalog
 from nsynth_windowed.store.content import Content, agree, content_of
+from nsynth_windowed.store.directory import Disk
 from nsynth_windowed.store.folder import Folder
 from nsynth_windowed.store.locations import other_owner
 from nsynth_windowed.store.manifest import MANIFEST, repair_advice
@@ -24,18 +25,18 @@ def occupant(catalog: Catalog, config: Config) -> Folder | None:
     return folder
 
 
-def withdrawn_configs(catalog: Catalog) -> list[Config]:
-    """The configs that a replacement in a bucket took out of sight before it failed."""
-    listed = catalog.register.configs(catalog.version) if catalog.root.is_remote else []
-    return [config for config in listed if config not in catalog.configs]
-
-
 def require_own_place(catalog: Catalog, config: Config) -> None:
     """Refuse to write through a link into another data folder, which has a lock of its own."""
+    directory = catalog.directory(config)
+    if isinstance(directory, Disk) and directory.path.is_symlink() and not directory.path.exists():
+        raise UsageError(
+            f"{directory} cannot be read: it is a link to {directory.path.resolve()}, which is not "
+            "there. Mount that, or remove the link."
+        )
     owner = other_owner(catalog.place(config))
     if owner:
         raise UsageError(
-            f"{catalog.directory(config)} leads into the data folder {owner} by a link, and "
+            f"{directory} leads into the data folder {owner} by a link, and "
             "nothing is written through that. Remove the link, or give "
             f"{option('data_dir', str(owner))}."
         )

@@ -15,14 +15,20 @@ from pathlib import Path
 from typing import NamedTuple, cast
 
 from nsynth_windowed.config import Config, stored_config
-from nsynth_windowed.errors import DataError, writing_to
+from nsynth_windowed.errors import writing_to
 from nsynth_windowed.names import version_numbers
 from nsynth_windowed.store.bucket import Bucket
 from nsynth_windowed.store.catalog import Catalog
 from nsynth_windowed.store.content import Content, agree, joined
 from nsynth_windowed.store.directory import Directory, Disk, discard
-from nsynth_windowed.store.folder import Folder
-from nsynth_windowed.store.locations import Place, other_owner, place_of, places_in
+from nsynth_windowed.store.folder import Folder, strange_files
+from nsynth_windowed.store.locations import (
+    Place,
+    other_owner,
+    place_of,
+    places_in,
+    withdrawn_places,
+)
 from nsynth_windowed.store.manifest import MANIFEST
 from nsynth_windowed.write.conflicts import require_own_place, require_same_content
 from nsynth_windowed.write.draft import UNFINISHED, BucketDraft, DiskDraft, Draft
@@ -38,14 +44,16 @@ class Leftover(NamedTuple):
     """What a build or a copy has written and not committed, be it dead or still at work.
 
     Attributes:
-        is_ours: False for files in a bucket that nothing marks as an upload of ours.
+        is_marked: False for files in a bucket that nothing marks as an upload of ours.
+        extra_files: Files among them that no folder of ours has.
     """
 
     directory: Directory
     size: int
     config: Config | None = None
     version: str | None = None
-    is_ours: bool = True
+    is_marked: bool = True
+    extra_files: frozenset[str] = frozenset()
 
 
 class Destination(abc.ABC):
@@ -73,35 +81,25 @@ class Destination(abc.ABC):
         with self._exclusively():
             sweep()
             try:
+                self.catalog = self.catalog.anew()
                 if self.replaces:
-                    self._drop_damaged_record()
-                self._look_again()
+                    self.catalog.overlook_damaged_record()
                 yield
             finally:
                 sweep()
-
-    def _drop_damaged_record(self) -> None:
-        try:
-            self.catalog.register.content(self.catalog.version)
-        except DataError:
-            self.record(self.catalog.version, {})
-
-    def _look_again(self) -> None:
-        self.catalog = self.catalog.anew()
 
     def begin(self, config: Config) -> Draft:
         """A draft of a config's folder. Readers notice nothing yet."""
         require_own_place(self.catalog, config)
         draft = self._draft(self.catalog.place(config))
-        for old in self.catalog.folders([config]):
-            if old.directory == draft.place.directory:
-                draft.extra_files = old.extra_files()
+        directory = draft.place.directory
+        old = [one for one in self.catalog.folders([config]) if one.directory == directory]
+        draft.extra_files = old[0].extra_files() if old else strange_files(directory)
         return draft
 
     def make_way(self, draft: Draft, content: Content) -> None:
         """Prepare for a draft's files, unless the version may not have their recordings."""
         self._prepare_for(draft.config, content)
-        draft.withdraw_old()
 
     def _prepare_for(self, config: Config, coming: Content) -> None:
         catalog = self.catalog
@@ -151,21 +149,25 @@ class Destination(abc.ABC):
 
         The first window config becomes the default. Until there is one, `notes` is.
         """
-        self._look_again()
-        catalog = self.catalog
+        self.catalog = catalog = self.catalog.anew()
         places = places_in(self.root, catalog.name)
+        places += withdrawn_places(self.root, catalog.name, places)
         present = [place.config for place in places]
         preferred = [catalog.register.default_config(), offered, *present]
         candidates = [config for config in preferred if config and config in present]
         default = min(candidates, key=lambda config: config.is_notes, default=None)
         if default and catalog.declared.default_config:
             default = catalog.declared.default_config
-        folders = [f"{place.config.name}/{place.version}" for place in places]
-        catalog.register.record_folders(folders, default)
+        catalog.register.record_default(default)
+        self._list(places)
+
+    def _list(self, places: Sequence[Place]) -> None:
+        folders = {f"{place.config.name}/{place.version}" for place in places}
+        self.catalog.register.record_folders(sorted(folders))
 
     @abc.abstractmethod
     def leftovers(self) -> list[Leftover]:
-        """Those of all the dataset's versions."""
+        """What has been written and not committed, in all the dataset's versions."""
 
     @abc.abstractmethod
     def erase(self, directory: Directory) -> None:
@@ -301,6 +303,14 @@ class BucketDestination(Destination):
     def _draft(self, place: Place) -> Draft:
         return BucketDraft(place)
 
+    def make_way(self, draft: Draft, content: Content) -> None:
+        self._prepare_for(draft.config, content)
+        assert isinstance(draft, BucketDraft)
+        if draft.place in self.catalog.places:
+            # Once its manifest is gone, only the list tells that its version exists.
+            self._list([*self.catalog.places, *self.catalog.withdrawn])
+        draft.withdraw_old()
+
     def leftovers(self) -> list[Leftover]:
         sizes: dict[str, dict[str, int]] = defaultdict(dict)
         for path, upload in self._folder.uploads().items():
@@ -311,8 +321,9 @@ class BucketDestination(Destination):
             config_name, _, version = folder.partition("/")
             config = stored_config(config_name)
             if config and version_numbers(version) and MANIFEST not in files:
-                size, is_ours = sum(files.values()), UNFINISHED in files
-                found.append(Leftover(self._folder / folder, size, config, version, is_ours))
+                directory, size = self._folder / folder, sum(files.values())
+                is_marked, extra = UNFINISHED in files, strange_files(directory)
+                found.append(Leftover(directory, size, config, version, is_marked, extra))
         return found
 
     def erase(self, directory: Directory) -> None:

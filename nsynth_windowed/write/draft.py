@@ -72,10 +72,6 @@ class Draft(abc.ABC):
         return {MANIFEST, *(entry.name for entry in self.manifest.files)}
 
     @abc.abstractmethod
-    def withdraw_old(self) -> None:
-        """Take the old folder out of sight, if its files are about to be written over."""
-
-    @abc.abstractmethod
     def identity(self, name: str) -> str:
         """A text that changes when a written file does. FileNotFoundError if there is none."""
 
@@ -114,9 +110,6 @@ class DiskDraft(Draft):
         super().finish(manifest, manifest_bytes)
         self.folder.remember(manifest.files)
 
-    def withdraw_old(self) -> None:
-        pass
-
     def identity(self, name: str) -> str:
         return file_identity(self.staging.out.file(name))
 
@@ -132,7 +125,7 @@ class DiskDraft(Draft):
         lacking = dict.fromkeys(lacking_files(self.staging.out, files, original))
         for folder in beside:
             alike = [entry for entry in folder.manifest.files if entry in lacking]
-            faults = folder.faults(alike)
+            faults = folder.faults(alike, again=folder is not original)
             linked = [e for e in alike if e.name not in faults and self._link(folder, e.name)]
             folder.remember(linked)  # A new link changes a file's identity.
             for entry in linked:
@@ -164,12 +157,12 @@ class DiskDraft(Draft):
                 shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
             if old.is_dir():
                 shutil.copytree(
-                    old, out.path, symlinks=True, ignore=self._going, dirs_exist_ok=True
+                    old, out.path, symlinks=True, ignore=self._not_kept, dirs_exist_ok=True
                 )
             self.staging.commit()
 
-    def _going(self, folder: str, names: list[str]) -> list[str]:
-        """Those of the old folder's files that the new one does not get."""
+    def _not_kept(self, folder: str, names: list[str]) -> list[str]:
+        """The names that `copytree` is to leave out: all but what others have put there."""
         if Path(folder) != self.staging.target:
             return []
         # Hidden files are no part of the format. NFS and FUSE keep deleted ones under such names.
@@ -188,6 +181,7 @@ class BucketDraft(Draft):
         self._is_withdrawn = False
 
     def withdraw_old(self) -> None:
+        """Take the old folder out of sight, since its files are about to be written over."""
         if not self._is_withdrawn:
             self._bucket.write(UNFINISHED, [b"Without a manifest, this folder can be deleted.\n"])
             self._bucket.delete(set(COMMITTING_FILES) & self._bucket.uploads().keys())

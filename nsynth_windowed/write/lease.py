@@ -43,9 +43,10 @@ class Lease:
                     self._revision = current
                 else:
                     time.sleep(SECONDS / _RENEWALS_PER_TERM / 4)
-        if self._folder.write_if(LOCK, b"", None):
+        # Of these two puts, a store that knows conditions refuses the first and takes the second.
+        if self._put(None) or not self._take():
             self._folder.delete([LOCK])
-            raise StoreError(f"{self._folder} ignores a write's condition. {CONDITIONAL_ADVICE}")
+            raise StoreError(f"{self._folder} mistakes a write's condition. {CONDITIONAL_ADVICE}")
         self._renewer.start()
 
     def __exit__(self, *error: object) -> None:
@@ -67,10 +68,16 @@ class Lease:
     def _take(self) -> bool:
         """Write the file, if it is still as it was last seen. Whether it is ours now."""
         with self._renewing:
-            began, text = time.time(), f"{self._token} {next(self._count)}".encode()
-            revision = self._folder.write_if(LOCK, text, self._revision) or self._own_revision()
-            self._revision, self._renewed_at = revision or self._revision, began if revision else 0
+            began = time.time()
+            revision = self._put(self._revision)
+            if not revision and (own := self._own_revision()):
+                revision = self._put(own)  # Those who wait may have seen that one for long.
+            self._revision = revision or self._revision
+            self._renewed_at = began if revision else 0
             return bool(revision)
+
+    def _put(self, expected: Revision | None) -> Revision | None:
+        return self._folder.write_if(LOCK, f"{self._token} {next(self._count)}".encode(), expected)
 
     def _own_revision(self) -> Revision | None:
         """The file's revision, if it is ours: a put whose reply was lost fails when repeated."""

@@ -12,6 +12,7 @@ from nsynth_windowed.errors import DiskError, writing_to
 from nsynth_windowed.progress import say
 
 LOCK = ".lock"
+_NO_LOCKS = (errno.ENOLCK, errno.ENOSYS)
 
 
 @contextmanager
@@ -22,7 +23,7 @@ def locked(folder: Path, *, wait: bool = True) -> Iterator[None]:
         try:
             lock = _acquire(folder / LOCK, wait)
         except (NotImplementedError, OSError) as error:
-            if isinstance(error, OSError) and error.errno not in (errno.ENOLCK, errno.ENOSYS):
+            if isinstance(error, OSError) and error.errno not in _NO_LOCKS:
                 raise
             raise incapable(folder, "lock files") from None
     try:
@@ -46,7 +47,8 @@ def _acquire(path: Path, wait: bool) -> filelock.BaseFileLock:
             except filelock.Timeout:
                 if not wait:
                     raise
-                say(f"Another process is preparing {path.parent}; waiting for it.")
+                if _is_taken(path):
+                    say(f"Another process is preparing {path.parent}; waiting for it.")
                 lock.acquire()
             # The last holder removes the file, which NFS and FUSE do by renaming it.
             if path.exists() and _is_taken(path):
@@ -55,10 +57,13 @@ def _acquire(path: Path, wait: bool) -> filelock.BaseFileLock:
 
 
 def _is_taken(path: Path) -> bool:
+    """Whether a file is locked. An error where none can be, which filelock would hide."""
     with suppress(FileNotFoundError), path.open("rb") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except OSError:
+        except OSError as error:
+            if error.errno in _NO_LOCKS:
+                raise
             return True
     return False
 

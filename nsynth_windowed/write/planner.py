@@ -27,7 +27,6 @@ from nsynth_windowed.write.conflicts import (
     require_known_content,
     require_own_place,
     require_same_content,
-    withdrawn_configs,
 )
 from nsynth_windowed.write.request import Redo, Request
 from nsynth_windowed.write.sharding import Sharding
@@ -79,14 +78,16 @@ def work_folder_advice(target: Catalog, work: Catalog) -> str:
     push = call(
         "push", work.full_title(NOTES), str(target.root), data_dir=str(work.root), overwrite=True
     )
+    remove = call("remove", f"{work.name}:{work.version}", data_dir=str(work.root))
     return (
         f"Give another {option('work_dir')}, with the {option('source')} if the bucket has no "
-        f"notes. Or give the bucket the work folder's content: {push}"
+        f"notes. Or give up the work folder's content, by {remove}, or give it to the "
+        f"bucket: {push}"
     )
 
 
 class _Planner:
-    """Gathers steps.
+    """Gathers the steps of one build.
 
     Attributes:
         _provided: The notes that earlier steps make, and whether they have the shards asked for.
@@ -134,9 +135,8 @@ class _Planner:
         """
         if catalog.configs and not (self._request.source and self._request.redo):
             return []
-        return [folder.config for folder in nearest_version(catalog).folders()] + withdrawn_configs(
-            catalog
-        )
+        present = [folder.config for folder in nearest_version(catalog).folders()]
+        return present + catalog.withdrawn_configs
 
     def _decode_source(self, beside: Sequence[Config]) -> None:
         """Decode a user's source, and make these local configs with it."""
@@ -190,12 +190,14 @@ class _Planner:
         for split in known.splits(config):
             original = self._linkable(catalog, config, split, sharding)
             if not original:
-                inputs[split] = parts = self.provide_inputs(config, split)
+                parts = self.provide_inputs(config, split)
                 notes = parts[0][0]
-                if config.is_notes and len(parts) == 1 and self._provided.get(notes):
-                    original = notes
-                    del inputs[split]
-            if original and (original != config or catalog is not self._work):
+                if not (config.is_notes and len(parts) == 1 and self._provided.get(notes)):
+                    inputs[split] = parts
+                    continue
+                original = notes  # An earlier step makes the very shards that are asked for.
+            is_in_place = original == config and catalog is self._work
+            if not is_in_place:
                 steps.append(Link(config, (split,), catalog.root, original))
         return steps + (_writing(config, inputs, catalog, sharding) if inputs else [])
 

@@ -10,6 +10,7 @@ import pyarrow as pa
 from nsynth_windowed.config import NOTES, SPLITS, Config
 from nsynth_windowed.errors import UsageError, call
 from nsynth_windowed.plan.index import Plan
+from nsynth_windowed.progress import say
 from nsynth_windowed.schema import Schema
 from nsynth_windowed.sources.recording import Source
 from nsynth_windowed.store.content import content_key, part_for
@@ -43,7 +44,7 @@ from nsynth_windowed.write.staging import Staging
 
 
 @dataclass
-class _Progress:
+class _Drafted:
     """What a draft holds so far."""
 
     draft: Draft
@@ -69,14 +70,14 @@ class Runner:
     def __init__(self, request: Request, target: Destination, work: Destination) -> None:
         self._request, self._work = request, work
         self._destinations = {target.root: target, work.root: work}
-        self._progress: dict[tuple[Directory, Config], _Progress] = {}
+        self._drafted: dict[tuple[Directory, Config], _Drafted] = {}
 
     def run(self, steps: Sequence[BuildStep]) -> None:
         # Beginning every draft first shows what a file system lacks before any work is done.
         for commit in (step for step in steps if isinstance(step, Commit)):
             for config in commit.configs:
                 draft = self._destinations[commit.root].begin(config)
-                self._progress[commit.root, config] = _Progress(draft)
+                self._drafted[commit.root, config] = _Drafted(draft)
         for step in steps:
             match step:
                 case Download():
@@ -99,15 +100,16 @@ class Runner:
                 step.file.download()
 
     def _fetch(self, step: Fetch) -> None:
-        self._work.copy(self._progress[self._work.root, step.original.config].draft, step.original)
+        say(f"Adding {step.original.manifest.full_name} to the work folder {self._work.root}.")
+        self._work.copy(self._drafted[self._work.root, step.original.config].draft, step.original)
 
     def _decode(self, step: Decode) -> None:
-        progress = self._progress[self._work.root, step.config]
-        draft = progress.draft
+        drafted = self._drafted[self._work.root, step.config]
+        draft = drafted.draft
         assert isinstance(draft, DiskDraft)
         draft.cached = step.is_read_next
         for trust_freed in (True, False):
-            notes = self._read_source(step.source, progress, draft.staging, trust_freed)
+            notes = self._read_source(step.source, drafted, draft.staging, trust_freed)
             writers = {
                 split: SplitWriter.of(
                     draft, draft.staging, split, one, one.whole, step.sharding, frees_spool=True
@@ -117,11 +119,11 @@ class Runner:
             if all(writer.has_its_files() for writer in writers.values()):
                 break
         self._make_way(draft, ((split, one.fingerprint) for split, one in notes.items()))
-        progress.splits = {s: writer.run(self._request.executor) for s, writer in writers.items()}
-        self._finish(progress)
+        drafted.splits = {s: writer.run(self._request.executor) for s, writer in writers.items()}
+        self._finish(drafted)
 
     def _read_source(
-        self, source: Source, progress: _Progress, staging: Staging, trust_freed: bool
+        self, source: Source, drafted: _Drafted, staging: Staging, trust_freed: bool
     ) -> dict[str, Notes]:
         results = fill_spool(staging.spool, source, self._request.executor, trust_freed=trust_freed)
         remarks = remarks_of(results)
@@ -129,16 +131,16 @@ class Runner:
         recordings = [recording for result in results for recording in result.recordings]
         notes = spooled_notes(staging.spool, source, recordings)
         inventory = remarks.pop("inventory", None) or source.inventory()
-        progress.schema = next(iter(notes.values())).schema
-        progress.origin = remarks | source.origin
+        drafted.schema = next(iter(notes.values())).schema
+        drafted.origin = remarks | source.origin
         if "dropped_by_map" in remarks:
-            progress.origin["dropped_by_map"] = len(remarks["dropped_by_map"])
+            drafted.origin["dropped_by_map"] = len(remarks["dropped_by_map"])
         if inventory:
             paths, digests = zip(*sorted(inventory.items()), strict=True)
             table = table_bytes(pa.table({"path": paths, "digest": digests}))
-            progress.source_table = progress.draft.write(SOURCE_TABLE, [table])
-            progress.origin["digest"] = digest_of(canonical_json(inventory))
-            progress.origin |= identical_recordings(recordings)
+            drafted.source_table = drafted.draft.write(SOURCE_TABLE, [table])
+            drafted.origin["digest"] = digest_of(canonical_json(inventory))
+            drafted.origin |= identical_recordings(recordings)
         return notes
 
     def _make_way(self, draft: Draft, notes_fingerprints: Iterable[tuple[str, str]]) -> None:
@@ -146,15 +148,15 @@ class Runner:
         self._destinations[draft.place.root].make_way(draft, dict(content))
 
     def _derive(self, step: FindWindows | Write | Link) -> None:
-        progress = self._progress[step.root, step.config]
+        drafted = self._drafted[step.root, step.config]
         try:
             match step:
                 case FindWindows():
-                    self._find_windows(step, progress)
+                    self._find_windows(step, drafted)
                 case Write():
-                    self._write(step, progress)
+                    self._write(step, drafted)
                 case Link():
-                    self._link(step, progress)
+                    self._link(step, drafted)
         except UsageError as error:
             if step.config == self._request.config:
                 raise
@@ -165,9 +167,9 @@ class Runner:
 
     def _local(self, config: Config) -> Folder:
         """A config in the work folder: as this build has drafted it, or else as it is there."""
-        progress = self._progress.get((self._work.root, config))
-        if progress and isinstance(progress.draft, DiskDraft) and progress.draft.is_finished:
-            return progress.draft.folder
+        drafted = self._drafted.get((self._work.root, config))
+        if drafted and isinstance(drafted.draft, DiskDraft) and drafted.draft.is_finished:
+            return drafted.draft.folder
         folder = self._work.catalog.folder(config)
         assert folder
         return folder
@@ -183,71 +185,71 @@ class Runner:
             notes[split] = built_in.select(opened, split) if built_in and parts[1:] else opened[0]
         return notes
 
-    def _find_windows(self, step: FindWindows, progress: _Progress) -> None:
+    def _find_windows(self, step: FindWindows, drafted: _Drafted) -> None:
         notes, config, catalog = self._open_notes(step), step.config, self._work.catalog
         if not step.root.is_remote:
             # Planning something far too large takes minutes, and a sample shows it in a moment.
             space.require_room(
                 catalog, config, space.rough_need(notes.values(), config), quiet=True
             )
-        progress.plans = {split: make_plan(one, config, split) for split, one in notes.items()}
+        drafted.plans = {split: make_plan(one, config, split) for split, one in notes.items()}
 
-    def _write(self, step: Write, progress: _Progress) -> None:
-        notes, config, draft = self._open_notes(step), step.config, progress.draft
-        plans = progress.plans or {split: one.whole for split, one in notes.items()}
+    def _write(self, step: Write, drafted: _Drafted) -> None:
+        notes, config, draft = self._open_notes(step), step.config, drafted.draft
+        plans = drafted.plans or {split: one.whole for split, one in notes.items()}
         if not step.root.is_remote:
             space.require_room(self._work.catalog, config, space.exact_need(notes, plans, config))
         self._make_way(draft, ((split, one.fingerprint) for split, one in notes.items()))
         staging = Staging.of(self._work.catalog.directory(config)).open()
         for split, one in notes.items():
             writer = SplitWriter.of(draft, staging, split, one, plans.pop(split), step.sharding)
-            progress.splits[split] = writer.run(self._request.executor)
+            drafted.splits[split] = writer.run(self._request.executor)
             for folder in one.folders:
                 # They passed before they were read. This shows that they have not changed since.
                 folder.require_whole(
                     e for e in folder.manifest.files if folder.disk.file(e.name) in one.paths
                 )
-                progress.inherit_from(folder)
+                drafted.inherit_from(folder)
         if not step.inputs:
-            self._finish(progress)
+            self._finish(drafted)
 
-    def _link(self, step: Link, progress: _Progress) -> None:
+    def _link(self, step: Link, drafted: _Drafted) -> None:
         original = self._local(step.original)
         splits = step.splits or self._all_splits(step.original, step.config)
-        self._make_way(progress.draft, ((s, original.splits[s].notes_fingerprint) for s in splits))
-        progress.inherit_from(original)
+        self._make_way(drafted.draft, ((s, original.splits[s].notes_fingerprint) for s in splits))
+        drafted.inherit_from(original)
         for split in splits:
-            progress.splits[split] = original.splits[split]
-            progress.draft.take(original, original.splits[split].files, [original])
+            drafted.splits[split] = original.splits[split]
+            drafted.draft.take(original, original.splits[split].files, [original])
 
-    def _finish(self, progress: _Progress) -> None:
+    def _finish(self, drafted: _Drafted) -> None:
         """Write a draft's card and manifest. From then on, later steps can read a local one."""
-        assert progress.schema
-        draft, config, place = progress.draft, progress.draft.config, progress.draft.place
-        splits = {split: progress.splits[split] for split in SPLITS if split in progress.splits}
+        assert drafted.schema
+        draft, config, place = drafted.draft, drafted.draft.config, drafted.draft.place
+        splits = {split: drafted.splits[split] for split in SPLITS if split in drafted.splits}
         manifest = Manifest(
             place.name,
             config.name,
             place.version,
             config.recipe,
-            progress.schema,
-            progress.origin,
+            drafted.schema,
+            drafted.origin,
             splits,
             (),
         )
         card = self._request.card(manifest)
         side_files = run_all(lambda name: draft.write(name, [card[name]]), card, len(card))
-        side_files += [progress.source_table] if progress.source_table else []
+        side_files += [drafted.source_table] if drafted.source_table else []
         side_files.sort(key=lambda entry: entry.name)
         manifest = dataclasses.replace(manifest, side_files=tuple(side_files))
         draft.finish(manifest, manifest.to_bytes())
 
     def _commit(self, step: Commit) -> None:
-        drafted = [self._progress.pop((step.root, config)) for config in step.configs]
-        for progress in drafted:
-            if not progress.draft.is_finished:
-                self._finish(progress)
-        drafts = [progress.draft for progress in drafted]
+        committing = [self._drafted.pop((step.root, config)) for config in step.configs]
+        for drafted in committing:
+            if not drafted.draft.is_finished:
+                self._finish(drafted)
+        drafts = [drafted.draft for drafted in committing]
         destination, asked = self._destinations[step.root], self._request.config
         # A bucket gets all that the work folder knows of the version.
         known = part_for(asked, self._work.catalog.content(asked)) if step.root.is_remote else {}

@@ -1,6 +1,7 @@
 """Says what a build will take on disk, and refuses it if that is not there."""
 
 import shutil
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -63,7 +64,7 @@ def exact_need(notes: Mapping[str, Notes], plans: Mapping[str, Plan], config: Co
 
 
 def rough_need(notes: Iterable[Notes], config: Config) -> Need:
-    """By a quick sample, of those splits that may be large."""
+    """An estimate from a few recordings, for those splits that may be large."""
     large = [n for n in notes if shard_bytes(n.schema, config, n.length) > _WORTH_SAMPLING_BYTES]
     size = sum(_sampled_bytes(one, config, _QUICK_SAMPLE) for one in large)
     return Need({config}, shards=size, certain_share=0.5)
@@ -130,8 +131,8 @@ def announce(steps: Sequence[BuildStep], catalog: Catalog, config: Config) -> No
         say(_downloads_text(steps, catalog, config))
 
 
-def forecast(steps: Sequence[BuildStep], catalog: Catalog, config: Config) -> list[str]:
-    """What a dry run says of the download and the disk."""
+def forecast(steps: Sequence[BuildStep], catalog: Catalog, config: Config) -> None:
+    """Say in a dry run what would be downloaded and written, or refuse it."""
     need = _need_for_decoding(steps, config)
     decoded = {step.config for step in steps if isinstance(step, Decode)}
     for step in _local_writes(steps):
@@ -143,28 +144,22 @@ def forecast(steps: Sequence[BuildStep], catalog: Catalog, config: Config) -> li
     downloads = "Nothing is downloaded."
     if any(map(is_archive, steps)):
         downloads = _downloads_text(steps, catalog, config)
-    return [downloads, _shortage(catalog, config, need) or _need_text(catalog, config, need)]
+    say(downloads, sys.stdout)
+    require_room(catalog, config, need, quiet=True)
+    say(_need_text(catalog, config, need), sys.stdout)
 
 
 def require_room(catalog: Catalog, config: Config, need: Need, *, quiet: bool = False) -> None:
     """Say what is needed, and refuse it if that is not free."""
-    shortage = _shortage(catalog, config, need)
-    if shortage:
-        raise DiskError(shortage)
+    text = _need_text(catalog, config, need)
+    if max(need.spool, need.shards * need.certain_share) > need.room(catalog, config):
+        smaller = " Or take a longer hop, or `nw.windows`, which writes none."
+        raise DiskError(
+            f"Not enough disk: {text} {_alternatives(catalog, config)} Free some space or choose "
+            f"another data folder.{'' if config.is_notes else smaller}"
+        )
     if not quiet:
-        say(_need_text(catalog, config, need))
-
-
-def _shortage(catalog: Catalog, config: Config, need: Need) -> str | None:
-    if max(need.spool, need.shards * need.certain_share) <= need.room(catalog, config):
-        return None
-    smaller = (
-        "" if config.is_notes else " Or take a longer hop, or `nw.windows`, which writes none."
-    )
-    return (
-        f"Not enough disk: {_need_text(catalog, config, need)} {_alternatives(catalog, config)} "
-        f"Free some space or choose another data folder.{smaller}"
-    )
+        say(text)
 
 
 def _need_text(catalog: Catalog, config: Config, need: Need) -> str:
