@@ -3,14 +3,18 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 WEED := $(VENV)/servers/bin/weed
 
-.PHONY: demo test lint frameworks floors stores kills benchmarks rehearsal dummy-data
+.PHONY: demo test manual lint frameworks floors stores kills benchmarks rehearsal dummy-data
 
 demo: $(VENV)/.ready
 	$(BIN)/tfds build nsynth_windowed/w5120_h2048_demo --data_dir .demo
 	TFDS_DATA_DIR=.demo $(BIN)/python examples/first_batch.py
 
 test: $(VENV)/.ready-test
-	$(BIN)/python -m pytest -n 2 --dist loadfile
+	$(BIN)/python -m pytest -n 2 --dist loadfile -m "not manual"
+
+# The manual's code and the examples, each in processes of its own.
+manual: $(VENV)/.ready-test
+	$(BIN)/python -m pytest -n 2 -m manual
 
 lint: $(VENV)/.ready-lint
 	$(BIN)/ruff check .
