@@ -9,7 +9,7 @@ import pytest
 
 import nsynth_windowed as nw
 
-from support import DEMO, SHARED, read_archive
+from support import DEMO, SHARED, read_archive, run
 
 _GUARD = Path(__file__).parent / "guard"
 _HOME = Path(tempfile.mkdtemp(prefix="nsynth_windowed_tests"))
@@ -39,6 +39,12 @@ os.environ.update(
     TF_CPP_MIN_LOG_LEVEL="3",
 )
 runpy.run_path(str(_GUARD / "sitecustomize.py"))
+
+
+def pytest_sessionstart(session):
+    # Importing librosa fills Numba's cache. Two workers that do so at once leave one that crashes.
+    if session.config.getoption("numprocesses", None):
+        run("python", "-c", "import librosa.core.pitch, librosa.effects, librosa.feature.spectral")
 
 
 def pytest_unconfigure():
