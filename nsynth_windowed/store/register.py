@@ -79,7 +79,8 @@ class Register:
 
     def record_default(self, default: Config | None) -> None:
         """Name the default config, unless another builder's is named."""
-        if self.default_config() or not self.default_name():
+        named = self.default_name()
+        if not named or stored_config(named):
             self._update(_DEFAULT_FILE, {"default_config_name": default.name} if default else {})
 
     def record_folders(self, folders: list[str]) -> None:

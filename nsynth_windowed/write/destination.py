@@ -304,7 +304,7 @@ class BucketDestination(Destination):
         return BucketDraft(place)
 
     def make_way(self, draft: Draft, content: Content) -> None:
-        self._prepare_for(draft.config, content)
+        super().make_way(draft, content)
         assert isinstance(draft, BucketDraft)
         if draft.place in self.catalog.places:
             # Once its manifest is gone, only the list tells that its version exists.

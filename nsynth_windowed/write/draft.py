@@ -23,7 +23,7 @@ from nsynth_windowed.write.staging import Staging
 
 # What makes readers, ours or TFDS's own, take a folder for prepared. In a bucket these come last.
 COMMITTING_FILES = ("features.json", "dataset_info.json", MANIFEST)
-# Says that a folder in a bucket is an upload of ours, and so is nobody's data.
+# Says that a folder in a bucket is an upload of ours, which a later one may take over.
 UNFINISHED = ".unfinished"
 _FILES_AT_ONCE = 8
 
@@ -183,7 +183,7 @@ class BucketDraft(Draft):
     def withdraw_old(self) -> None:
         """Take the old folder out of sight, since its files are about to be written over."""
         if not self._is_withdrawn:
-            self._bucket.write(UNFINISHED, [b"Without a manifest, this folder can be deleted.\n"])
+            self._bucket.write(UNFINISHED, [b"An upload to this folder is under way, or failed.\n"])
             self._bucket.delete(set(COMMITTING_FILES) & self._bucket.uploads().keys())
         self._is_withdrawn = True
 
