@@ -1,4 +1,5 @@
-PYTHON ?= python3
+# TensorFlow has no build for a later Python yet.
+PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
 BIN := $(VENV)/bin
 WEED := $(VENV)/servers/bin/weed
@@ -21,11 +22,8 @@ lint: $(VENV)/.ready-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# PyTorch, JAX and Grain, without which their tests skip. Where pip knows of no CPU build of
-# PyTorch, the usual one runs on the CPU too.
+# PyTorch, Lightning, JAX and Grain, without which their tests skip.
 frameworks: $(VENV)/.ready-frameworks
-	$(BIN)/python -m pip install --quiet "torch==2.13.0+cpu" 2>/dev/null \
-		|| $(BIN)/python -m pip install --quiet "torch==2.13.0"
 
 kills: $(VENV)/.ready-test
 	NSYNTH_WINDOWED_KILLS=120 $(BIN)/python -m pytest -n 2 \
@@ -43,7 +41,7 @@ floors:
 	sed -nE '/^install_requires/,/^$$/s/^ +([a-z0-9-]+) >=([0-9.]+).*/\1==\2/p' setup.cfg \
 		> $(VENV)-floors/pins.txt
 	$(VENV)-floors/bin/python -m pip install --quiet --constraint $(VENV)-floors/pins.txt \
-		"tensorflow-metadata==1.16.1" --editable ".[test]"
+		--editable ".[test]"
 	$(VENV)-floors/bin/python -m pytest -n 2 --dist loadfile
 
 benchmarks: $(VENV)/.ready-benchmarks frameworks $(WEED)

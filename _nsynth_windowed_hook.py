@@ -105,7 +105,7 @@ def _wrap_publishing(module: "Any") -> None:
 def _apply(name: str) -> None:
     try:
         _pending.pop(name)(sys.modules[name])
-    except (AttributeError, KeyError, TypeError):
+    except AttributeError, KeyError, TypeError:
         return  # This library is not as we know it. It must still import, and works as it comes.
 
 

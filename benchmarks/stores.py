@@ -68,7 +68,9 @@ def seaweed(work: Path) -> Iterator[int]:
 def _serving(serve: Callable[..., None], *arguments: object) -> Iterator[None]:
     """Run a server in a process of its own, as the store that is in use."""
     with socket.create_server(("127.0.0.1", 0), backlog=1024) as listener:
-        process = multiprocessing.Process(target=serve, args=(listener, *arguments))
+        process = multiprocessing.get_context("fork").Process(
+            target=serve, args=(listener, *arguments)
+        )
         process.start()
         use_endpoint(listener.getsockname()[1])
     try:
@@ -80,7 +82,7 @@ def _serving(serve: Callable[..., None], *arguments: object) -> Iterator[None]:
 @contextlib.contextmanager
 def delayed(port: int) -> Iterator[Callable[[], int]]:
     """Hold each read of a store for `DELAY_SECONDS`. Gives a function for the bytes sent so far."""
-    sent = multiprocessing.Value("q", 0)
+    sent = multiprocessing.get_context("fork").Value("q", 0)
     with _serving(_relay, port, sent):
         yield lambda: sent.value
 

@@ -119,7 +119,7 @@ class Config:
         return (self.subset,) if self.subset in SPLITS else SPLITS
 
     @property
-    def notes(self) -> "Config":
+    def notes(self) -> Config:
         """The whole recordings of the same subset."""
         return NOTES.replace(subset=self.subset)
 

@@ -69,7 +69,7 @@ class Label:
     names: tuple[str, ...] = ()
 
     @classmethod
-    def of_names(cls, name: str, names: Sequence[str], kind: Kind = "class") -> "Label":
+    def of_names(cls, name: str, names: Sequence[str], kind: Kind = "class") -> Label:
         return cls(name, kind, len(names), tuple(names))
 
     @property

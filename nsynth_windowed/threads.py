@@ -9,10 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import suppress
 from queue import Empty, SimpleQueue
-from typing import Any, TypeVar
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+from typing import Any
 
 # How often a thread that waits for another looks whether it still should.
 _GLANCE_SECONDS = 0.05
@@ -30,7 +27,7 @@ def cores() -> int:
     return os.cpu_count() or 1
 
 
-def thread_map(
+def thread_map[Item, Result](
     function: Callable[[Item], Result],
     items: Iterable[Item],
     workers: int | None = None,
@@ -91,7 +88,7 @@ def _wait_for(outcome: SimpleQueue[Any]) -> Any:
     return result
 
 
-def run_all(
+def run_all[Item, Result](
     function: Callable[[Item], Result], items: Iterable[Item], workers: int | None = None
 ) -> list[Result]:
     """The results for all items. After an error or Ctrl-C, no thread is left at work.
@@ -121,7 +118,7 @@ def stop_if_cancelled() -> None:
         raise CancelledError
 
 
-def _call_before_exit(function: Callable[[Item], Result], item: Item) -> Result:
+def _call_before_exit[Item, Result](function: Callable[[Item], Result], item: Item) -> Result:
     """Call a function from a thread that Python does not join, and make Python's exit await it.
 
     An exiting Python kills such a thread when it next asks for the GIL. Inside PyTorch, that

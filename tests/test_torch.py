@@ -255,13 +255,18 @@ def test_a_dataloader_takes_batches(demo, workers, shuffle):
     assert_same(join(loader), join(batches))
 
 
+class EveryOther(torch.utils.data.IterableDataset):
+    def __init__(self, batches):
+        self.batches = batches
+
+    def __iter__(self):
+        return itertools.islice(self.batches, torch.utils.data.get_worker_info().id, None, 2)
+
+
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_dataset_of_ones_own_deals_out_the_batches_as_it_likes(batches, steps):
-    class Own(torch.utils.data.IterableDataset):
-        def __iter__(self):
-            return itertools.islice(batches, torch.utils.data.get_worker_info().id, None, 2)
-
-    assert steps(torch.utils.data.DataLoader(Own(), None, num_workers=2)) == list(range(12))
+    loader = torch.utils.data.DataLoader(EveryOther(batches), None, num_workers=2)
+    assert steps(loader) == list(range(12))
 
 
 @pytest.mark.filterwarnings("ignore:.*fork", "ignore:.*worker processes")

@@ -45,7 +45,7 @@ class Plan:
         """How many recordings have no window."""
         return sum(count for key, count in self.dropped.items() if key.endswith("_recordings"))
 
-    def take(self, rows: slice | Array) -> "Plan":
+    def take(self, rows: slice | Array) -> Plan:
         return Plan(self.recording[rows], self.start[rows], self.rms[rows])
 
 

@@ -80,7 +80,7 @@ class Augment:
         drawn = [(first + shift.astype(np.int64)) // grid * grid for shift in shifts]
         return np.stack([*drawn, start], axis=1)
 
-    def changes(self, normalize: str | None, position: Array, values: int) -> "Changes":
+    def changes(self, normalize: str | None, position: Array, values: int) -> Changes:
         """What is to happen to the windows at these positions, which have `values` samples each."""
         lowest, highest = self.gain_range
         gain = 10 ** ((lowest + _draw("gain", position, self.seed) * (highest - lowest)) / 20)
@@ -103,7 +103,7 @@ class Changes(NamedTuple):
     noise: Array = np.empty(0, np.float32)
     noise_begin: Array = np.empty(0, np.int64)
 
-    def take(self, some: slice) -> "Changes":
+    def take(self, some: slice) -> Changes:
         return self._replace(gain=self.gain[some], noise_begin=self.noise_begin[some])
 
 

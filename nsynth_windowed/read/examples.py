@@ -29,10 +29,10 @@ class Chosen:
     recording: Any
     start: Any
 
-    def take(self, some: slice) -> "Chosen":
+    def take(self, some: slice) -> Chosen:
         return Chosen(self.index[some], self.row[some], self.recording[some], self.start[some])
 
-    def moved(self, start: Array) -> "Chosen":
+    def moved(self, start: Array) -> Chosen:
         """The same windows at other starts."""
         return Chosen(self.index, self.row, self.recording, start)
 

@@ -28,7 +28,7 @@ class Share:
         host, hosts = self.host or 0, self.hosts or 1
         return range(host * batch_size // hosts, (host + 1) * batch_size // hosts)
 
-    def within(self, group: "Share | None") -> "Share":
+    def within(self, group: Share | None) -> Share:
         """The share to read in a process that a framework counts as one of a `group`."""
         is_explicit = self.hosts == 1 or None not in (self.host, self.hosts)
         if is_explicit or group is None or group.hosts == 1:

@@ -2,12 +2,9 @@
 
 import os
 from collections.abc import Callable, Iterator
-from typing import TypeVar
-
-Item = TypeVar("Item")
 
 
-class Restarting(Iterator[Item]):
+class Restarting[Item](Iterator[Item]):
     """An iterator that keeps its place through an error or a fork.
 
     A generator that has raised an error seems to have ended, and a forked child lacks the threads

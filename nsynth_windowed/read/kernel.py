@@ -35,7 +35,7 @@ class _Compiled:
     def __call__(self, *arguments: Any) -> Any:
         try:
             return self._function(*arguments)
-        except (OSError, EOFError, pickle.UnpicklingError):  # The cache is full or damaged.
+        except OSError, EOFError, pickle.UnpicklingError:  # The cache is full or damaged.
             with suppress(OSError):
                 self._function.recompile()  # This empties it, for the next process.
             self._function = self._uncached

@@ -2,14 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TypeVar
 
 from nsynth_windowed.errors import UsageError
 from nsynth_windowed.read.iterator import Restarting
 from nsynth_windowed.read.run import Run
 from nsynth_windowed.read.state import Bookmark
-
-Batch = TypeVar("Batch")
 
 
 @dataclass
@@ -56,12 +53,14 @@ class Passes:
         self.bookmark = Bookmark(max(self._next_step, self._resumed_at), self._earlier_short_passes)
         self._under_way: _Pass | None = None
 
-    def new(self, read: Callable[[range], Iterator[Batch]], *, advances: bool) -> Iterator[Batch]:
+    def new[Batch](
+        self, read: Callable[[range], Iterator[Batch]], *, advances: bool
+    ) -> Iterator[Batch]:
         """A pass, whose batches `read` gives. `advances` is whether the next epoch follows it."""
         pass_ = _Pass(advances and not self._is_evaluation)
         return Restarting(lambda given: self._give(pass_, given, read))
 
-    def _give(
+    def _give[Batch](
         self, pass_: _Pass, given: int, read: Callable[[range], Iterator[Batch]]
     ) -> Iterator[Batch]:
         if not given:

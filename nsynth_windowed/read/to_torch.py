@@ -52,7 +52,7 @@ class TorchBatches:
         self._passes.set_epoch(whole_number("epoch", epoch, 0))
 
     @property
-    def sampler(self) -> "TorchBatches":
+    def sampler(self) -> TorchBatches:
         """The loader itself, since loops and Lightning call `loader.sampler.set_epoch`."""
         return self
 

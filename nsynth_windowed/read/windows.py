@@ -139,17 +139,17 @@ class Windows:
             raise IndexError(f"Indices must lie below {len(self):,}, the number of windows.")
         return chosen.astype(np.int64, copy=False) % len(self)
 
-    def select(self, mask_or_indices: Any) -> "Windows":
+    def select(self, mask_or_indices: Any) -> Windows:
         """The windows that a mask, a slice or indices pick, in the order given."""
         return self._select(self._indices(mask_or_indices), self.selection.rms_bounds)
 
-    def _select(self, indices: Array, rms_bounds: tuple[float, float]) -> "Windows":
+    def _select(self, indices: Array, rms_bounds: tuple[float, float]) -> Windows:
         if not len(indices):
             raise UsageError(f"That selects none of the {len(self):,} windows. Loosen it.")
         rows = self.selection.plan_rows(indices).astype(np.int32)
         return Windows(Selection(self._examples, rows, rms_bounds), self._features)
 
-    def where(self, conditions: Mapping[str, Any] | None = None, /, **more: Any) -> "Windows":
+    def where(self, conditions: Mapping[str, Any] | None = None, /, **more: Any) -> Windows:
         """The windows that meet every condition.
 
         `family="bass"`, `pitch=range(24, 85)`, `percussive=False` and `id=[...]` match values. A
@@ -165,7 +165,7 @@ class Windows:
             most = min(most, wanted) if name == "max_rms" else most
         return self._select(np.flatnonzero(chosen), (least, most))
 
-    def exclude(self, conditions: Mapping[str, Any] | None = None, /, **more: Any) -> "Windows":
+    def exclude(self, conditions: Mapping[str, Any] | None = None, /, **more: Any) -> Windows:
         """The windows that `where` with the same conditions would leave out."""
         pairs = [*(conditions or {}).items(), *more.items()]
         excluded, (least, most) = np.ones(len(self), bool), self.selection.rms_bounds
@@ -203,7 +203,7 @@ class Windows:
         values = describe_values(label, self._window_values(label, index))
         return f"{left} have: {listing(values, 24)}."
 
-    def unique(self) -> "Windows":
+    def unique(self) -> Windows:
         """These windows, with only the first by id of any recordings that have identical audio."""
         present = np.unique(self.selection.recording)
         digests = column(self._split.table, "digest")[present]
@@ -212,7 +212,7 @@ class Windows:
 
     def holdout(
         self, fraction: float, by: str = "id", seed: int = 0, *, stratify: str | None = None
-    ) -> "tuple[Windows, Windows]":
+    ) -> tuple[Windows, Windows]:
         """(the rest, the held out), where about `fraction` of the values of `by` are held out.
 
         The values are chosen by name among those of the whole split, so each is on the same side

@@ -78,7 +78,7 @@ def stored_values(label: Label, values: Sequence[Any]) -> list[Any] | None:
             return [number_of[value] for value in values]
         if label.kind == "classes":
             return [_flags(value, label, number_of) for value in values]
-    except (KeyError, TypeError, ValueError):
+    except KeyError, TypeError, ValueError:
         return None
     if label.kind == "text" and kinds <= {str, bytes}:
         return list(map(_text, values))

@@ -37,7 +37,7 @@ class Settings:
     skip_bad: bool = False
 
     @classmethod
-    def parse(cls, **given: Any) -> "Settings":
+    def parse(cls, **given: Any) -> Settings:
         """The settings in a user's arguments, in whichever of their spellings."""
         for name, least, most in (("rate", 1000, 768_000), ("channels", 1, 64)):
             if given[name] is not None:
@@ -64,7 +64,7 @@ class Settings:
         unasked = vars(Settings())
         return {name: value for name, value in vars(self).items() if value != unasked[name]}
 
-    def inheriting(self, stored: Mapping[str, Any]) -> "Settings":
+    def inheriting(self, stored: Mapping[str, Any]) -> Settings:
         """These settings, with what they leave out taken from an earlier build's."""
         merged = {name: stored[name] for name in vars(self) if name in stored} | self.asked
         for name in ("split_of", "columns"):
@@ -110,7 +110,7 @@ def _parse_ratios(ratios: Ratios) -> dict[str, float]:
         total = sum(shares.values())
         if len(shares) == len(pairs) and min(shares.values()) >= 0 and 0 < total < math.inf:
             return {s: round(shares[s] / total, 12) for s in SPLITS if shares.get(s)}
-    except (KeyError, ValueError, TypeError):
+    except KeyError, ValueError, TypeError:
         pass
     raise UsageError(
         f"Cannot read the split ratios {ratios!r}. Give two or three, for train, valid and test, "

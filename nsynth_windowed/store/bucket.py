@@ -78,7 +78,7 @@ class Bucket:
     is_remote: ClassVar[bool] = True
 
     @classmethod
-    def at(cls, url: str) -> "Bucket":
+    def at(cls, url: str) -> Bucket:
         """The folder that a user's URL names."""
         parts = urlsplit(url)
         if parts.scheme not in SCHEMES:
@@ -96,11 +96,11 @@ class Bucket:
     def __str__(self) -> str:
         return f"{self.root}/{self.prefix}".rstrip("/")
 
-    def __truediv__(self, name: str) -> "Bucket":
+    def __truediv__(self, name: str) -> Bucket:
         return Bucket(self.root, f"{self.prefix}{name}/", self.lease)
 
     @property
-    def parent(self) -> "Bucket":
+    def parent(self) -> Bucket:
         parts = urlsplit(os.environ.get(_secret_variable(self.root), self.root))
         path = f"{parts.path.rstrip('/')}/{self.prefix}".rstrip("/")
         return Bucket.at(parts._replace(path=path.rpartition("/")[0]).geturl())

@@ -42,11 +42,11 @@ class Catalog:
     def __reduce__(self) -> tuple[object, ...]:
         return Catalog, (self.roots, self.name, self.version)
 
-    def at_version(self, version: str | None) -> "Catalog":
+    def at_version(self, version: str | None) -> Catalog:
         """A new look at the same dataset."""
         return Catalog(self.roots, self.name, version)
 
-    def anew(self) -> "Catalog":
+    def anew(self) -> Catalog:
         """A new look at the same version."""
         return self.at_version(self.version)
 

@@ -28,10 +28,10 @@ class Directory(Protocol):
 
     is_remote: ClassVar[bool]
 
-    def __truediv__(self, name: str) -> "Directory": ...
+    def __truediv__(self, name: str) -> Directory: ...
 
     @property
-    def parent(self) -> "Directory": ...
+    def parent(self) -> Directory: ...
 
     def read(self, name: str) -> bytes:
         """All of a small file."""
@@ -62,11 +62,11 @@ class Disk:
     def __str__(self) -> str:
         return str(self.path)
 
-    def __truediv__(self, name: str) -> "Disk":
+    def __truediv__(self, name: str) -> Disk:
         return Disk(self.file(name))
 
     @property
-    def parent(self) -> "Disk":
+    def parent(self) -> Disk:
         return Disk(self.path.parent)
 
     def file(self, name: str) -> Path:

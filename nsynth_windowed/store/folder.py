@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
 
 import pyarrow as pa
 from blake3 import blake3
@@ -27,8 +26,6 @@ from nsynth_windowed.store.pins import require_pinned
 from nsynth_windowed.store.tables import read_table
 from nsynth_windowed.threads import cores, run_all
 
-Result = TypeVar("Result")
-
 # More readers than cores keep a cold disk's queue full.
 _LEAST_READERS = 8
 # A file's times move in ticks, so one that is newer than this could change again unnoticed.
@@ -46,7 +43,7 @@ class ReplacedError(DataError):
     """A folder was replaced while it was being opened."""
 
 
-def despite_replacement(open_data: Callable[[], Result]) -> Result:
+def despite_replacement[Result](open_data: Callable[[], Result]) -> Result:
     """Call a function that opens data, and again if a build replaces that data meanwhile."""
     for _ in range(_MOST_REPLACEMENTS):
         with suppress(ReplacedError):
@@ -175,7 +172,7 @@ class Folder:
         if hasher.hexdigest(DIGEST_BYTES) != entry.digest:
             raise self.complaint({entry.name: _difference(entry, size)})
 
-    def while_in_place(self, open_files: Callable[[], Result]) -> Result:
+    def while_in_place[Result](self, open_files: Callable[[], Result]) -> Result:
         """Open some files by their paths, and be sure that they were this folder's."""
         try:
             return open_files()

@@ -131,7 +131,7 @@ def _is_taken(directory: Disk) -> bool:
     """Whether something is in a place. What cannot be looked into may be anything."""
     try:
         return any(not name.startswith(".") for name in os.listdir(directory.path))
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return os.path.lexists(directory.path)
     except OSError:
         return True

@@ -42,7 +42,7 @@ class Notes:
     known_fingerprint: str | None = None
 
     @classmethod
-    def in_folder(cls, folder: Folder, split: str) -> "Notes":
+    def in_folder(cls, folder: Folder, split: str) -> Notes:
         """A split of a `notes` folder, once its files have passed their check."""
         entry = folder.splits[split]
         folder.require_whole(entry.files)
@@ -78,7 +78,7 @@ class Notes:
         order = np.argsort(recording_keys(self.ids), kind="stable").astype(np.int32)
         return Plan(order, np.zeros_like(order), self.rms[order])
 
-    def map(self, config: Config | None = None, only: Array | None = None) -> "MappedNotes":
+    def map(self, config: Config | None = None, only: Array | None = None) -> MappedNotes:
         """Map the files, to read a config's examples at random, or with none to read through.
 
         Args:
@@ -95,7 +95,7 @@ class Notes:
         file_start[used] = file_map.file_start
         return MappedNotes(file_map, self.layout, file_start[self.file] + self.offset)
 
-    def take(self, rows: Array) -> "Notes":
+    def take(self, rows: Array) -> Notes:
         """These recordings alone."""
         return dataclasses.replace(
             self,

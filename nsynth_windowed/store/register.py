@@ -45,7 +45,7 @@ class Register:
             with reading_from(self.content_file(version)), suppress(*_ABSENT):
                 stored = self._directory.read(_content_name(version))
                 return _checked(msgspec.json.decode(stored, type=_Record))
-        except (ValueError, msgspec.MsgspecError):
+        except ValueError, msgspec.MsgspecError:
             raise DataError(
                 f"{self.content_file(version)} is cut or changed. Copy the dataset again with "
                 f"{option('overwrite', True)}, or delete that file to go by the folders alone."

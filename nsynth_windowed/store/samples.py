@@ -71,7 +71,7 @@ class Located:
             begin, left = begin + skipped, left - skipped
         return begin, left
 
-    def rows(self, track: Track, items: int) -> "Rows":
+    def rows(self, track: Track, items: int) -> Rows:
         """The first `items` of each example, ready to be copied into records."""
         begin, left = self.extent(track)
         size = items * track.item_bytes
@@ -93,7 +93,7 @@ class Located:
             self.file_map.prefetch(begin, size)
         return self.data[begin : begin + size].view(track.dtype).reshape(track.example_shape(-1))
 
-    def one(self, index: int) -> "Located":
+    def one(self, index: int) -> Located:
         """A single example of these."""
         position, recording, start = self.position[index], self.recording[index], self.start[index]
         return Located(self.data, self.layout, position, recording, start, self.file_map)

@@ -34,7 +34,7 @@ class Split:
         config: Config,
         notes: Notes | None,
         shards: Shards | None,
-        reopen: "Callable[[], Split]",
+        reopen: Callable[[], Split],
     ) -> None:
         self.name, self.config, self.notes, self.shards = name, config, notes, shards
         self._reopen = reopen
@@ -54,7 +54,7 @@ class Split:
         self.schema = self.folder.schema
 
     @classmethod
-    def of_shards(cls, shards: Shards, name: str) -> "Split":
+    def of_shards(cls, shards: Shards, name: str) -> Split:
         """A split of one prepared folder, without regard to any other."""
         folder = shards.folder
         has_local_notes = folder.config.is_notes and not folder.directory.is_remote

@@ -31,11 +31,11 @@ class GfileDirectory:
     def __str__(self) -> str:
         return self.url
 
-    def __truediv__(self, name: str) -> "GfileDirectory":
+    def __truediv__(self, name: str) -> GfileDirectory:
         return GfileDirectory(f"{self.url}/{name}")
 
     @property
-    def parent(self) -> "GfileDirectory":
+    def parent(self) -> GfileDirectory:
         return GfileDirectory(self.url.rpartition("/")[0])
 
     @contextmanager

@@ -70,7 +70,7 @@ class Destination(abc.ABC):
         self.catalog, self.root, self.replaces = catalog, catalog.root, replaces
 
     @staticmethod
-    def of(catalog: Catalog, *, replaces: bool = False) -> "Destination":
+    def of(catalog: Catalog, *, replaces: bool = False) -> Destination:
         kind = BucketDestination if catalog.root.is_remote else DiskDestination
         return kind(catalog, replaces=replaces)
 

@@ -174,7 +174,7 @@ class Beam:
         try:
             with pipeline:
                 _ = pipeline | beam.Create(pickled) | beam.Map(_call, tasks.function)
-        except (Error, OSError):
+        except Error, OSError:
             raise
         except Exception as error:
             cause = str(error).strip().splitlines()[-1:]

@@ -92,7 +92,7 @@ class SplitWriter:
         sharding: Sharding,
         *,
         frees_spool: bool = False,
-    ) -> "SplitWriter":
+    ) -> SplitWriter:
         """A writer that keeps its record of finished shards in a local staging folder.
 
         Args:

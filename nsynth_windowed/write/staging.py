@@ -29,11 +29,11 @@ class Staging:
     root: Path
 
     @classmethod
-    def of(cls, directory: Directory) -> "Staging":
+    def of(cls, directory: Directory) -> Staging:
         assert isinstance(directory, Disk)
         return cls(staging_of(directory).path)
 
-    def open(self) -> "Staging":
+    def open(self) -> Staging:
         """Make it ready, with what an earlier build finished."""
         with writing_to(self.target):
             discard(self.scratch)

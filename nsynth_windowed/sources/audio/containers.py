@@ -196,7 +196,7 @@ def _sphere(file: BinaryIO, size: int, head: bytes) -> Extent:
     try:
         samples = int(fields[b"sample_count"]) * int(fields.get(b"channel_count", 1))
         return _samples_at(file, size, int(head[8:15]), samples * int(fields[b"sample_n_bytes"]))
-    except (KeyError, ValueError):
+    except KeyError, ValueError:
         return Extent()
 
 

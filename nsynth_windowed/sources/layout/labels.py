@@ -112,7 +112,7 @@ def _find_tables(
         except NoHeader as error:
             complaints += [error] if is_wanted else []
             continue
-        except (SourceError, PermissionError):
+        except SourceError, PermissionError:
             if is_wanted:
                 raise
             continue

@@ -136,7 +136,7 @@ def can_stream(path: Path, settings: Settings) -> bool:
 
 def label_copy(
     audio: Sequence[str], others: Mapping[str, Path], settings: Settings, source: Path
-) -> "Labelling | None":
+) -> Labelling | None:
     """The labels and splits of files that are a copy of NSynth, or None if they are not."""
     from nsynth_windowed.sources.layout.labels import Labelling
 
