@@ -73,7 +73,9 @@ def build(
     name: str | None = None,
     version: str | None = None,
     data_dir: PathLike | None = None,
-    map: Callable[[dict[str, Any]], Mapping[str, Any] | None] | str | None = None,
+    map: Callable[[Any], Any] | str | None = None,
+    map_batch: int | None = None,
+    reuse_mapped: bool = False,
     rate: int | None = None,
     channels: int | None = None,
     precision: str | None = None,
@@ -82,6 +84,7 @@ def build(
     labels: str | Sequence[str] | None = None,
     header: str | Sequence[str] | None = None,
     columns: Mapping[str, str] | None = None,
+    classes: Mapping[str, Sequence[Any] | str] | None = None,
     skip_bad: bool = False,
     overwrite: bool = False,
     publish_dir: PathLike | None = None,
@@ -98,8 +101,8 @@ def build(
 ) -> Path | str:
     """Prepare a config unless it is there, and print a report.
 
-    The arguments from `map` to `skip_bad` need a `source`. Those that are left out stay as the
-    dataset has them, also in a new version.
+    The arguments from `map` to `skip_bad` need a `source`. Of those from `rate` to `classes`, any
+    that are left out stay as they were last given, also in a new version.
 
     Args:
         config: Such as "w5120_h2048", "my_music/w2048_h512:1.1.0", or a WindowConfig.
@@ -109,7 +112,9 @@ def build(
         name: The name of your own dataset.
         version: Such as "1.1.0", for a source that has changed. By default the latest.
         data_dir: A folder or a bucket's URL. By default $TFDS_DATA_DIR or ~/tensorflow_datasets.
-        map: Takes each recording and returns it changed, or None to drop it.
+        map: Takes each recording and returns it changed, a list of several, or None to drop it.
+        map_batch: Give the map lists of this many recordings. It returns a list of their results.
+        reuse_mapped: Your word that the map is unchanged, so that its earlier results are kept.
         rate: Resample to this many Hz.
         channels: Mix to this many channels.
         precision: "int16", the default, or "float32".
@@ -118,6 +123,7 @@ def build(
         labels: The tables to take labels from, or "folders" for none.
         header: The headings of tables that have none, such as "file_name,text".
         columns: The types of columns: "class", "classes", "text", "int", "float", "bool", "skip".
+        classes: The classes of labels, in the order of their numbers: {"label": ["dog", "cat"]}.
         skip_bad: Leave out damaged files and unmatched rows, and record them.
         overwrite: Build again. On a disk, the old data stays until the new is whole.
         publish_dir: A folder or URL to `push` the result to.
@@ -127,7 +133,7 @@ def build(
         mirror: A base URL to download NSynth from, in place of its own.
         num_shards: Per split. By default a power of two from 64 up.
         max_shard_size_mb: The most that a shard may take, in MiB.
-        workers: How many threads or processes decode and write.
+        workers: How many threads or processes decode and write. A batched map gets one.
         beam_pipeline_options: Run the tasks on Apache Beam, with these options.
         dry_run: Only print the steps, the download and the disk needed.
         quiet: Print nothing.
@@ -154,9 +160,12 @@ def build(
         labels=labels,
         header=header,
         columns=columns,
+        classes=classes,
         skip_bad=skip_bad,
     )
-    _require_fitting_source(catalog, config, source, [*settings.asked, *(["map"] if map else [])])
+    for_map = {"map": map, "map_batch": map_batch, "reuse_mapped": reuse_mapped}
+    asked = [*settings.asked, *(name for name, value in for_map.items() if value)]
+    _require_fitting_source(catalog, config, source, asked)
     if workers is not None and beam_pipeline_options is not None:
         raise UsageError(f"{option('workers')} is for this machine. Beam has options of its own.")
     publish_root = directory_at(publish_dir) if publish_dir else None
@@ -173,20 +182,21 @@ def build(
         Local(workers) if beam_pipeline_options is None else Beam(beam_pipeline_options),
     )
     with quietly(quiet), frozen_caches() if dry_run else nullcontext():
-        open_source = None
+        given = None
         if source is not None:
             # Imported here so that NSynth alone needs no audio codecs.
-            from nsynth_windowed.source_argument import require_free_name, source_opener
+            from nsynth_windowed.source_argument import given_map, given_source, require_free_name
 
             require_free_name(catalog)
             source_dir = local.path if catalog.root.is_remote else data_dir
-            open_source = source_opener(source, map, settings, source_dir, manual_dir, dry_run)
+            map_, drops_map = given_map(map, map_batch, reuse_mapped), map == "none"
+            given = given_source(source, map_, drops_map, settings, source_dir, manual_dir, dry_run)
         if dry_run:
-            building.dry_run(catalog, local, request, open_source)
+            building.dry_run(catalog, local, request, given)
             if publish_root:
                 transfer.push_forecast(publish_root, catalog, config, overwrite=overwrite)
             return _location(catalog.directory(config))
-        folder = building.build(catalog, local, request, open_source)
+        folder = building.build(catalog, local, request, given)
         say(report.build_report(folder), sys.stdout)
         if publish_root:
             built = Address(catalog.anew(), config)

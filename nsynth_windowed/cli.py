@@ -74,6 +74,8 @@ def main() -> None:
 @click.option(
     "--map", metavar="MODULE:FUNCTION", help="Changes each recording; or f0_and_loudness."
 )
+@click.option("--map-batch", type=int, metavar="N", help="Give the map lists of N recordings.")
+@click.option("--reuse-mapped", is_flag=True, help="The map is unchanged: keep its results.")
 @click.option("--rate", type=int, help="Resample the source to this many Hz.")
 @click.option("--channels", type=int, help="Mix the source to this many channels.")
 @click.option("--precision", type=click.Choice(PRECISIONS), help="As stored. Default: int16.")
@@ -89,6 +91,9 @@ def main() -> None:
     metavar="NAME=TYPE",
     multiple=True,
     help="class, classes (several at once), text, int, float, bool or skip.",
+)
+@click.option(
+    "--classes", metavar="LABEL=A,B,...", multiple=True, help="A label's classes, in their order."
 )
 @click.option("--skip-bad", is_flag=True, help="Leave out damaged files, and record them.")
 @click.option("--overwrite", is_flag=True, help="Build again. Old data stays until new is whole.")

@@ -4,8 +4,10 @@ Each message names the cause and the next step, in the words of whoever called: 
 or the command's flags.
 """
 
+import csv
 import difflib
 import errno
+import io
 import numbers
 import re
 import shlex
@@ -104,9 +106,18 @@ def option(name: str, value: object = None) -> str:
     if value is None or value is True:
         return flag
     if isinstance(value, Mapping):
-        value = [f"{key}={item}" for key, item in value.items()]
+        value = [f"{key}={_cells(item)}" for key, item in value.items()]
     values = value if isinstance(value, list) else [value]
     return " ".join(f"{flag} {shlex.quote(str(one))}" for one in values)
+
+
+def _cells(item: object) -> str:
+    """A list as a line of CSV, and anything else as it is."""
+    if not isinstance(item, list):
+        return str(item)
+    line = io.StringIO()
+    csv.writer(line, lineterminator="").writerow(item)
+    return line.getvalue()
 
 
 def options(**values: object) -> str:

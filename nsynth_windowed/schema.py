@@ -3,6 +3,7 @@
 import base64
 import io
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -84,6 +85,14 @@ class Label:
     def number_of(self) -> dict[str, int]:
         """Each class's number, by its name in lower case."""
         return {name.lower(): number for number, name in enumerate(self.names)}
+
+    @cached_property
+    def misleading_numbers(self) -> frozenset[int]:
+        """The numbers that are the name of a class with another number."""
+        numeric = (
+            (n, name) for n, name in enumerate(self.names) if re.fullmatch(r"-?\d{1,18}", name)
+        )
+        return frozenset(int(name) for number, name in numeric if int(name) != number)
 
     @property
     def is_packed(self) -> bool:

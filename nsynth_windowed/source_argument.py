@@ -13,44 +13,53 @@ from typing import Any
 import numpy as np
 
 from nsynth_windowed.config import DATASET, NOTES, SPLITS, Config
-from nsynth_windowed.errors import DataError, SourceError, UsageError, listing, option
+from nsynth_windowed.errors import DataError, SourceError, UsageError, listing, option, whole_number
 from nsynth_windowed.names import looks_like_config
 from nsynth_windowed.opening import open_named
 from nsynth_windowed.read.examples import Examples
 from nsynth_windowed.read.selection import Selection
 from nsynth_windowed.read.windows import Windows
-from nsynth_windowed.sources.derived.mapped import Function, Mapped
+from nsynth_windowed.sources.collection import Collection
+from nsynth_windowed.sources.derived.mapped import Map, Mapped
+from nsynth_windowed.sources.derived.picked import Picked
 from nsynth_windowed.sources.derived.pitch import f0_and_loudness
-from nsynth_windowed.sources.derived.prepared import Picked
 from nsynth_windowed.sources.derived.python import Group, Objects
 from nsynth_windowed.sources.layout.files import open_files
 from nsynth_windowed.sources.layout.splits import meaning
+from nsynth_windowed.sources.nsynth import stream
 from nsynth_windowed.sources.recording import Source, UnreadSource
 from nsynth_windowed.sources.settings import Settings
+from nsynth_windowed.sources.stored import Earlier
 from nsynth_windowed.store.catalog import Catalog
 from nsynth_windowed.store.directory import PathLike, local_path
 from nsynth_windowed.store.locations import data_roots
 from nsynth_windowed.store.resolver import Name, is_prepared, resolve
 from nsynth_windowed.store.split import Split
-from nsynth_windowed.write.given_source import SourceOpener
+from nsynth_windowed.write.given_source import GivenSource
 
 _ONLY_FOR_FILES = ("labels", "header", "split_of")
 _SplitOpener = Callable[[Name, str], Split]
 
 
-def source_opener(
+def given_source(
     source: Any,
-    function: Any,
+    map_: Map | None,
+    drops_map: bool,
     asked: Settings,
     data_dir: PathLike | None,
     manual_dir: PathLike | None,
     is_dry_run: bool,
-) -> SourceOpener:
-    """What opens a user's source once its dataset is locked. Prepared data is opened at once."""
+) -> GivenSource:
+    """A user's source, to be opened once its dataset is locked. Prepared data is opened at once.
+
+    Args:
+        drops_map: Whether the user has said that a dataset that had a map is to have none.
+    """
     is_path = isinstance(source, str | os.PathLike) and not is_prepared(
         source, data_roots(data_dir)
     )
-    mapping = _function(function)
+    if not is_path:
+        asked.refuse(_ONLY_FOR_FILES, "a source that is not files")
     open_split = partial(
         open_named, data_dir=data_dir, download=not is_dry_run, manual_dir=manual_dir
     )
@@ -60,26 +69,29 @@ def source_opener(
         if not is_path:
             groups = _groups(source, data_dir, open_split)
             is_lasting = all(isinstance(group, Picked | Sized) for _, group in groups)
-    if is_dry_run and not is_lasting:
-        return lambda earlier, scratch: UnreadSource()
 
-    def open_source(earlier: dict[str, Any], scratch: Path) -> Source:
-        if "map" in earlier and function is None:
+    def open_source(settings: Settings, earlier: Earlier, scratch: Path) -> Source:
+        if earlier.origin and earlier.origin.map and not map_ and not drops_map:
             raise UsageError(
-                f"This dataset was built with the map {earlier['map']['function']}. Give "
+                f"This dataset was built with the map {earlier.origin.map.function}. Give "
                 f"{option('map')} again, or to build without one, {option('map', 'none')}."
             )
-        stored = earlier.get("settings", {})
-        opened: Source
+        if is_dry_run and not is_lasting:
+            return UnreadSource()
+        # A map needs each recording's labels, which may come last in NSynth's archives.
+        if is_path and not map_ and stream.can_stream(local_path(source), settings):
+            return stream.UserArchive(local_path(source), settings)
+        opened: Collection
         if is_path:
-            settings = asked.inheriting(stored)
-            opened = open_files(local_path(source), settings, scratch, may_stream=not mapping)
+            opened = open_files(local_path(source), settings, earlier, scratch)
         else:
-            stored = {name: value for name, value in stored.items() if name not in _ONLY_FOR_FILES}
-            opened = Objects(groups, asked.inheriting(stored), scratch)
-        return Mapped(opened, mapping) if mapping else opened
+            opened = Objects(groups, settings, scratch)
+        if map_:
+            return Mapped(opened, map_, earlier)
+        opened.require_final_labels()
+        return opened
 
-    return open_source
+    return GivenSource(asked, open_source, is_dry_run)
 
 
 def _groups(
@@ -152,7 +164,22 @@ def _picked(windows: Windows) -> Picked:
     return Picked(split, np.flatnonzero(chosen), windows.fingerprint)
 
 
-def _function(given: Any) -> Function | None:
+def given_map(function: Any, batch: Any, is_unchanged: bool) -> Map | None:
+    """The map that `map=`, `map_batch=` and `reuse_mapped=` mean."""
+    found = _function(function)
+    if not found and (batch is not None or is_unchanged):
+        name = "reuse_mapped" if is_unchanged else "map_batch"
+        raise UsageError(f"{option(name)} can only go with a {option('map')}.")
+    if batch is not None:
+        batch = whole_number(option("map_batch"), batch, 1)
+        if found is f0_and_loudness:
+            raise UsageError(
+                f"{found.__name__} takes one recording. Leave {option('map_batch')} out."
+            )
+    return Map(found, batch, is_unchanged) if found else None
+
+
+def _function(given: Any) -> Callable[[Any], Any] | None:
     """The function that `map=` means: itself, "module:function", or "f0_and_loudness"."""
     if callable(given):
         return given

@@ -177,13 +177,14 @@ def test_a_map_sees_what_notes_serves_and_may_change_or_drop_it(build, data):
 
     def halve(recording):
         seen[recording["id"]] = flatten(recording)
+        del seen[recording["id"]]["seed"]
         if recording["pitch"] < 60:
             return recording | {
                 "audio": recording["audio"][:1000] / 2,
                 "octave": recording["pitch"] // 12,
             }
 
-    made = nw.windows(build(notes, map=halve, precision="float32"), "test")
+    made = nw.windows(build(notes, map=halve, precision="float32", workers=1), "test")
     for name, example in by_id(notes).items():
         assert_same(seen[name], example | {"sample_rate": np.asarray(16000)})
     expected = notes.where(pitch=range(60))[:]
@@ -224,7 +225,9 @@ def test_an_error_names_the_recording_and_a_rerun_resumes_with_current_results(b
         with pytest.raises(nw.SourceError, match=r"recording r\d+: KeyError: 'no model'"):
             build(recordings(100), map=flaky, name=name, workers=1)
         state.update(factor=factor, calls=999), calls.clear()
-        table = nw.windows(build(recordings(100), map=flaky, name=name, workers=1))[:]
+        table = nw.windows(
+            build(recordings(100), map=flaky, name=name, workers=1, reuse_mapped=name == "same")
+        )[:]
         assert np.array_equal(table["level"], factor * table["n"])
         assert len(calls) <= most_calls
 
@@ -268,7 +271,7 @@ def test_the_command_maps_on_all_cores_resumes_after_a_kill_and_runs_on_beam(dat
     )
     assert len(set((tmp_path / "calls").read_text().split())) == 2
     (tmp_path / "calls").unlink()
-    cli(*command, "--name", "x", cwd=tmp_path)
+    cli(*command, "--name", "x", "--reuse-mapped", cwd=tmp_path)
     assert len((tmp_path / "calls").read_text().split()) < 200
     beam = "runner=FnApiRunner,direct_num_workers=2,direct_running_mode=multi_processing"
     cli(*command, "--name", "y", "--beam-pipeline-options", beam, cwd=tmp_path)

@@ -23,6 +23,8 @@ def script_of(page):
     for language, code in BLOCK.findall(page.read_text()):
         if language == "sh" and (commands := NOT_RUN.sub("", code).strip()):
             parts.append(f"subprocess.run(['sh', '-ec', {commands!r}], check=True)")
+        elif "from_pretrained" in code:
+            continue  # It downloads a model.
         elif language == "python" and all(map(find_spec, OPTIONAL.findall(code))):
             parts.append(code)
     return "\n".join(parts) if parts[1:] else None

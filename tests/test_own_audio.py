@@ -9,7 +9,7 @@ import pytest
 import tensorflow_datasets as tfds
 
 import nsynth_windowed as nw
-from nsynth_windowed.sources import collection
+from nsynth_windowed.sources.audio import file as audio_file
 
 import oracle
 from support import (
@@ -50,9 +50,9 @@ def build(source, data):
 
 @pytest.fixture
 def decodes(monkeypatch):
-    names, real = [], collection.decode
+    names, real = [], audio_file.decode
     monkeypatch.setattr(
-        collection, "decode", lambda path, *a: names.append(path.name) or real(path, *a)
+        audio_file, "decode", lambda path, *a: names.append(path.name) or real(path, *a)
     )
     return names
 
@@ -328,8 +328,8 @@ def test_a_source_that_is_edited_during_a_build_is_not_stored(
         clips(source, ["a.wav", "b.wav"]),
         {"metadata.csv": "file_name,label\na.wav,dog\nb.wav,cat\n"},
     )
-    real = collection.decode
-    monkeypatch.setattr(collection, "decode", lambda *a: write_files(source, edit) and real(*a))
+    real = audio_file.decode
+    monkeypatch.setattr(audio_file, "decode", lambda *a: write_files(source, edit) and real(*a))
     with pytest.raises(nw.SourceError, match="changed while it was being read"):
         build(workers=1)
     assert not loadable(data)

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import nsynth_windowed as nw
-from nsynth_windowed.sources import collection
+from nsynth_windowed.sources.audio import file as audio_file
 from nsynth_windowed.sources.audio.decode import Excerpt
 
 from support import assert_same, clips, loadable, run
@@ -55,7 +55,7 @@ def test_ctrl_c_does_not_wait_for_a_long_file(tmp_path, monkeypatch):
                 threading.Timer(0, os.kill, [os.getpid(), signal.SIGINT]).start()
             yield Excerpt(np.ones((100, 1), np.int16), 16000)
 
-    monkeypatch.setattr(collection, "decode", slow_decode)
+    monkeypatch.setattr(audio_file, "decode", slow_decode)
     source = clips(tmp_path / "in", ["long.wav"])
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt):

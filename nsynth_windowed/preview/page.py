@@ -49,7 +49,7 @@ def preview_page(
         title=catalog.title(config),
         config=config,
         split=split,
-        kind=notes.folders[0].manifest.source["kind"],
+        kind=notes.folders[0].manifest.origin.kind,
         audio=notes.schema.audio,
         total=len(notes),
         sampled=len(statistics.sample),

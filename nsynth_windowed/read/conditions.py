@@ -13,6 +13,9 @@ from nsynth_windowed.schema import UNLABELLED, Array, Label
 def matches(label: Label, column: Array, wanted: Any) -> Array:
     """Where the column has the wanted value, or one of them."""
     if isinstance(wanted, range) and wanted.step == 1 and label.kind in ("class", "int"):
+        for number in label.misleading_numbers:
+            if number in wanted:
+                _require_one_meaning(label, number)
         return (column >= wanted.start) & (column < wanted.stop)
     if isinstance(wanted, tuple) and len(wanted) == 2 and all(map(_is_number, wanted)):
         low, high = wanted
@@ -43,6 +46,14 @@ def _is_number(value: Any) -> bool:
     return isinstance(value, numbers.Real) and not isinstance(value, bool)
 
 
+def _require_one_meaning(label: Label, number: Any) -> None:
+    if number in label.misleading_numbers:
+        raise UsageError(
+            f"{label.name}={number!r} could be a class's number or its name, which differ here. "
+            f"Give the name as text, such as {str(int(number))!r}."
+        )
+
+
 def _require_present(label: Label, column: Array, values: list[bytes]) -> None:
     absent = sorted(value.decode() for value in set(values).difference(column))
     if absent:
@@ -66,6 +77,8 @@ def _stored_value(label: Label, value: Any) -> Any:
         if value.lower() not in label.number_of:
             raise UsageError(f"{label.name} has no class {value!r}. {choices(value, label.names)}")
         return label.number_of[value.lower()]
+    if _is_number(value):
+        _require_one_meaning(label, value)
     if isinstance(value, numbers.Real) and _can_hold(label, value):
         return int(value) if label.kind == "classes" else value  # type: ignore[call-overload]
     if label.kind in ("class", "classes"):

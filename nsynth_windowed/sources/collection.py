@@ -1,43 +1,35 @@
 """A source whose recordings are all known beforehand, each with its own sound, split and labels."""
 
+import dataclasses
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 
-from nsynth_windowed.errors import (
-    SourceError,
-    UsageError,
-    lines,
-    listing,
-    option,
-    options,
-    reading_from,
-)
+from nsynth_windowed.errors import SourceError, UsageError, lines, listing, option, options
 from nsynth_windowed.plan.order import recording_keys
-from nsynth_windowed.schema import Array, AudioFormat, Label
-from nsynth_windowed.sources.audio.convert import Conversion, frames_after, require_convertible
-from nsynth_windowed.sources.audio.decode import DECODER, Excerpt, Header, decode
+from nsynth_windowed.schema import Array, AudioFormat, Frames
+from nsynth_windowed.sources.audio.convert import convert, frames_after, require_convertible
+from nsynth_windowed.sources.audio.decode import Doubt, Excerpt, Header
+from nsynth_windowed.sources.label_types import LabelRules, Values
 from nsynth_windowed.sources.recording import (
+    Arrays,
     BadRecording,
+    Notices,
     Part,
     Recording,
-    Remark,
-    Remarks,
     Source,
 )
 from nsynth_windowed.sources.settings import Settings
-from nsynth_windowed.store.directory import file_blocks, file_identity
-from nsynth_windowed.store.fingerprint import digest_of, digest_of_blocks
+from nsynth_windowed.store.fingerprint import digest_of
+from nsynth_windowed.store.origin import Origin
 
 
 class Sound(Protocol):
-    """Samples that can be read from any process. `digest` changes whenever they do."""
+    """Samples, and arrays beside them, for any process to read. `digest` changes when they do."""
 
     @property
     def header(self) -> Header: ...
@@ -45,45 +37,7 @@ class Sound(Protocol):
     @property
     def digest(self) -> str: ...
 
-    def read(self, doubts: list[str], arrays: dict[str, Any]) -> Iterator[Excerpt]:
-        """The samples. Doubts of them, and any arrays that are stored with them, are added."""
-
-
-@dataclass(frozen=True, slots=True)
-class AudioFile:
-    """A file as it was when its source was first looked at."""
-
-    path: Path
-    header: Header
-    digest: str
-    identity: str
-
-    def read(self, doubts: list[str], arrays: dict[str, Any]) -> Iterator[Excerpt]:
-        yield from decode(self.path, self.header, doubts)
-        if identity_now(self.path) != self.identity:
-            raise changed_error([self.path.name])
-
-
-def identity_now(path: Path) -> str:
-    """A file's identity, or "" if it is gone."""
-    with reading_from(path), suppress(PermissionError):
-        if path.exists():
-            return file_identity(path)
-    return ""
-
-
-def file_digest(path: Path) -> str:
-    with reading_from(path), suppress(PermissionError):
-        if path.is_file():
-            return digest_of_blocks(file_blocks(path))
-    return "unreadable"
-
-
-def changed_error(names: list[str]) -> SourceError:
-    return SourceError(
-        f"The source changed while it was being read: {listing(names, 5)}. Nothing was stored. "
-        "Run this again when it is at rest; files that are already decoded will not be again."
-    )
+    def read(self) -> tuple[Iterable[Excerpt | Doubt], Arrays]: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,7 +47,7 @@ class Entry:
     name: str
     id: str
     split: str
-    labels: dict[str, Any]
+    labels: Values
     sound: Sound
 
 
@@ -101,36 +55,47 @@ class Collection(Source):
     """Recordings of any format, which are converted to one. Each is a part.
 
     Args:
-        bad: What is wrong with those that cannot be read, by name.
+        origin: Its `skipped` says what is wrong with the inputs that cannot be read.
         unmatched: Likewise for those with no labels, and for labels with no recording.
         where: What messages call the source.
+
+    Attributes:
+        entries: Those that can be stored, in their order, with their labels' types settled.
     """
 
     def __init__(
         self,
-        entries: list[Entry],
-        labels: tuple[Label, ...],
-        bad: Mapping[str, str],
+        entries: Sequence[Entry],
+        rules: LabelRules,
+        origin: Origin,
         unmatched: Mapping[str, str],
-        settings: Settings,
         where: str,
+        precision: str = "int16",
     ) -> None:
-        self.labels, self._settings, self._where = labels, settings, where
-        self._refused = dict(unmatched)
+        self._settings, self._where, self._refused = rules.settings, where, dict(unmatched)
         if not entries:
-            raise self._complaint({**bad, **unmatched}, can_skip=False)
-        self.audio = self._common_format(entries)
+            raise self._complaint({**origin.skipped, **unmatched}, can_skip=False)
+        self.audio = self._common_format(entries, self._settings.precision or precision)
         for entry in entries:
             try:
                 require_convertible(entry.sound.header, self.audio)
             except BadRecording as problem:
                 self._refused[entry.name] = str(problem)
-        self._bad = {**bad, **self._refused}
+        skipped = origin.skipped | self._refused
+        self.origin = origin.replace(asked=self._settings.lasting, skipped=skipped)
         self._splits = {entry.split for entry in entries}
-        self.entries = [entry for entry in entries if entry.name not in self._bad]
-        self.origin = {"settings": settings.stored(self.audio), "decoder": DECODER}
 
-    def _common_format(self, entries: list[Entry]) -> AudioFormat:
+        ids, rows = [entry.id for entry in entries], [entry.labels for entry in entries]
+        columns = rules.columns(ids, rows, adds_classes=True)
+        known = tuple(column.label for column in columns)
+        self.label_rules = LabelRules(known, rules.settings, rules.seen.union(*rows))
+        self.entries = [
+            dataclasses.replace(entries[row], labels={c.label.name: c.values[row] for c in columns})
+            for row in np.argsort(recording_keys(ids), kind="stable").tolist()
+            if entries[row].name not in skipped
+        ]
+
+    def _common_format(self, entries: Sequence[Entry], precision: Any) -> AudioFormat:
         rate, channels = self._settings.rate, self._settings.channels
         found = Counter((entry.sound.header.rate, entry.sound.header.channels) for entry in entries)
         formats = [(rate or pair[0], channels or pair[1]) for pair, _ in found.most_common()]
@@ -140,8 +105,14 @@ class Collection(Source):
                 f"The recordings in {self._where} differ: {listing(counts, 6, '; ')}. Say what to "
                 f"convert them to, as in {options(rate=formats[0][0], channels=formats[0][1])}."
             )
-        precision: Any = self._settings.precision or "int16"
         return AudioFormat(*formats[0], precision)
+
+    def require_final_labels(self) -> None:
+        """Refuse now what would be refused after decoding, if no map is to change the labels."""
+        self.label_rules.require_used()
+        if self._settings.classes:
+            ids, rows = [one.id for one in self.entries], [one.labels for one in self.entries]
+            self.label_rules.columns(ids, rows)
 
     def lengths(self) -> Array:
         return np.array([frames_after(e.sound.header, self.audio) for e in self.entries] or [0])
@@ -149,23 +120,27 @@ class Collection(Source):
     def parts(self) -> list[Part]:
         # Damage stops a build only after it has decoded, so that all of it is listed at once.
         if not self.entries or (self._refused and not self._settings.skip_bad):
-            raise self._complaint(self._bad, can_skip=bool(self.entries))
-        order = np.argsort(recording_keys(entry.id for entry in self.entries), kind="stable")
-        return [self._part(self.entries[number]) for number in order.tolist()]
+            raise self._complaint(self.origin.skipped, can_skip=bool(self.entries))
+        return list(map(self._part, self.entries))
 
     def _part(self, entry: Entry) -> Part:
-        inputs = (entry.id, entry.split, entry.labels, entry.sound.digest, self.audio, DECODER)
+        skipped = self._settings.skipped
+        inputs = (entry.id, entry.split, entry.labels, entry.sound.digest, skipped, self.audio)
+        key = digest_of(ascii((inputs, self.origin.decoder)).encode())
         size = frames_after(entry.sound.header, self.audio) * self.audio.frame_bytes
-        return Part(digest_of(ascii(inputs).encode()), partial(_read, entry, self.audio), size)
+        entry = dataclasses.replace(entry, sound=self._sound_to_read(entry))
+        return Part(key, partial(_read, entry, self.audio, self._settings), size)
 
-    def conclude(self, remarks: Remarks) -> None:
-        skipped = remarks.get("skipped", {})
-        bad = self._bad | dict(skipped)
+    def _sound_to_read(self, entry: Entry) -> Sound:
+        return entry.sound
+
+    def require_storable(self, notices: Notices) -> None:
+        skipped = notices.get("skipped", {})
+        bad = self.origin.skipped | dict(skipped)
         emptied = self._splits - {entry.split for entry in self.entries if entry.id not in skipped}
         if bad and (emptied or not self._settings.skip_bad):
             preface = f"Nothing is left of {listing(sorted(emptied))}. " if emptied else ""
             raise self._complaint(bad, can_skip=not emptied, preface=preface)
-        self.origin["skipped"] = dict(sorted(bad.items()))
 
     def _complaint(self, bad: Mapping[str, str], can_skip: bool, preface: str = "") -> SourceError:
         problems = lines(f"{name}: {problem}" for name, problem in sorted(bad.items()))
@@ -176,9 +151,26 @@ class Collection(Source):
         )
 
 
-def _read(entry: Entry, audio: AudioFormat) -> Iterator[Recording | Remark]:
-    doubts: list[str] = []
-    labels = dict(entry.labels)
-    conversion = Conversion(entry.sound.read(doubts, labels), audio)
-    yield Recording(entry.split, entry.id, conversion, labels)
-    yield from conversion.remarks(entry.id, doubts)
+def _read(entry: Entry, audio: AudioFormat, settings: Settings) -> list[Recording]:
+    excerpts, arrays = entry.sound.read()
+    rates = entry.sound.header.rate, audio.rate
+    kept = {
+        name: _resampled(name, one, *rates) if isinstance(one, Frames) else one
+        for name, one in arrays.items()
+        if settings.kind(name) != "skip"
+    }
+    return [
+        Recording(entry.split, entry.id, convert(excerpts, audio, entry.id), entry.labels, kept)
+    ]
+
+
+def _resampled(name: str, frames: Frames, own_rate: int, rate: int) -> Frames:
+    """The same frames, with their hop in samples of another rate."""
+    hop, rest = divmod(frames.hop * rate, own_rate)
+    if rest:
+        raise UsageError(
+            f"The frames {name!r} come every {frames.hop} samples at {own_rate} Hz, which is no "
+            f"whole number at {rate} Hz. Choose another {option('rate')}, or start from the "
+            "audio that they were computed from."
+        )
+    return Frames(frames.values, hop)

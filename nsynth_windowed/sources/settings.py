@@ -1,15 +1,18 @@
 """How a user's source is to be read. These settings belong to a dataset's name and version."""
 
+import csv
 import dataclasses
+import functools
 import math
 import re
-from collections.abc import Mapping, Sequence
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any
 
 from nsynth_windowed.config import SPLITS
 from nsynth_windowed.errors import UsageError, choices, option, whole_number
-from nsynth_windowed.schema import PRECISIONS, AudioFormat
+from nsynth_windowed.schema import PRECISIONS, RESERVED_NAMES
 
 Ratios = str | Mapping[str, float] | Sequence[float]
 COLUMN_TYPES = ("class", "classes", "text", "int", "float", "bool", "skip", "auto")
@@ -24,6 +27,7 @@ class Settings:
 
     Attributes:
         splits: Each split's share. Empty if the user asked for no ratios at all.
+        columns, classes: By `label_key`. An empty list of classes takes an earlier one back.
     """
 
     rate: int | None = None
@@ -34,6 +38,7 @@ class Settings:
     labels: list[str] = field(default_factory=list)
     header: list[str] = field(default_factory=list)
     columns: dict[str, str] = field(default_factory=dict)
+    classes: dict[str, list[str]] = field(default_factory=dict)
     skip_bad: bool = False
 
     @classmethod
@@ -55,8 +60,18 @@ class Settings:
         given["header"] = header.split(",") if isinstance(header, str) else list(header)
         splits = _SPLIT_NAMES | {NO_SPLIT: NO_SPLIT, "auto": "auto"}
         given["split_of"] = _parse_pairs("split_of", given["split_of"], splits)
-        given["columns"] = _parse_pairs("columns", given["columns"], {t: t for t in COLUMN_TYPES})
+        columns = _parse_pairs("columns", given["columns"], {t: t for t in COLUMN_TYPES})
+        given["columns"] = {label_key(name): kind for name, kind in columns.items()}
+        given["classes"] = _parse_classes(given["classes"])
         return cls(**given)
+
+    def kind(self, label: str) -> str | None:
+        """The type that was asked for a label."""
+        return self.columns.get(label_key(label)) if self.columns else None
+
+    @property
+    def skipped(self) -> list[str]:
+        return sorted(name for name, kind in self.columns.items() if kind == "skip")
 
     @property
     def asked(self) -> dict[str, Any]:
@@ -67,21 +82,62 @@ class Settings:
     def inheriting(self, stored: Mapping[str, Any]) -> Settings:
         """These settings, with what they leave out taken from an earlier build's."""
         merged = {name: stored[name] for name in vars(self) if name in stored} | self.asked
-        for name in ("split_of", "columns"):
+        for name in ("split_of", "columns", "classes"):
             pairs = stored.get(name, {}) | getattr(self, name)
-            merged[name] = {key: value for key, value in pairs.items() if value != "auto"}
-        return Settings(**merged)
+            merged[name] = {key: value for key, value in pairs.items() if value not in ("auto", [])}
+        settings = Settings(**merged)
+        for name in settings.classes:
+            if settings.kind(name) not in (None, "class", "classes"):
+                raise UsageError(
+                    f"{name!r} cannot have classes and be {settings.kind(name)}. Take one back: "
+                    f"{option('classes', {name: 'auto'})} or {option('columns', {name: 'auto'})}."
+                )
+        return settings
 
-    def stored(self, audio: AudioFormat) -> dict[str, Any]:
-        """The settings as the manifest lists them, with the format that they led to."""
-        asked = dataclasses.replace(self, skip_bad=False).asked
-        return asked | dataclasses.asdict(audio) | {"splits": self.splits or None}
+    @property
+    def lasting(self) -> dict[str, Any]:
+        """The settings that later builds of the dataset inherit."""
+        return dataclasses.replace(self, skip_bad=False, splits=self.splits or None).asked
 
     def refuse(self, names: Sequence[str], source: str) -> None:
         """Refuse those of these settings that were given, as they mean nothing for a source."""
         for name in names:
             if name in self.asked:
                 raise UsageError(f"{option(name)} does not apply to {source}. Leave it out.")
+
+
+def heading(cell: Any) -> str:
+    """A column's name as a feature's: 'Release Year' is release_year."""
+    text = unicodedata.normalize("NFC", str(cell))
+    return "_".join(re.sub(r"[/\\\"\x00-\x1f]", " ", text).lower().split())
+
+
+@functools.lru_cache(4096)
+def label_key(name: str) -> str:
+    """What settings know a label by, however it is spelled, and if it had to be renamed."""
+    key = heading(name)
+    return key.removeprefix("my_") if key.removeprefix("my_") in RESERVED_NAMES else key
+
+
+def _parse_classes(given: Any) -> dict[str, list[str]]:
+    """A mapping, or texts of the form LABEL=a,b,c."""
+    if not isinstance(given, Mapping):
+        texts = [given] if isinstance(given, str) else given or ()
+        given = dict(str(text).partition("=")[::2] for text in texts)
+    classes = {}
+    for label, value in given.items():
+        names = (
+            next(csv.reader([value], skipinitialspace=True)) if isinstance(value, str) else value
+        )
+        is_ordered = isinstance(names, Iterable) and not isinstance(names, Set)
+        names = [" ".join(str(name).split()) for name in names] if is_ordered else []
+        if not names or not all(names) or len(set(names)) < len(names):
+            raise UsageError(
+                f"Cannot read the classes of {label!r}. Name each once, in their order, as in "
+                f"{option('classes', {'label': ['cat', 'dog']})}."
+            )
+        classes[label_key(label)] = [] if isinstance(value, str) and value == "auto" else names
+    return classes
 
 
 def _parse_pairs(name: str, given: Any, allowed: Mapping[str, str]) -> dict[str, str]:

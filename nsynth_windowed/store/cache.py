@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -53,11 +53,11 @@ class Cache:
             yield self.dataset_folder / ".cache"
         yield self._own
 
-    def write(self, name: str, content: Block) -> Path | None:
+    def write(self, name: str, blocks: Sequence[Block]) -> Path | None:
         """Keep a file in the first place that takes it, if any does."""
         for folder in self.writable_folders():
             with suppress(OSError):
-                Disk(folder).write(name, [content])
+                Disk(folder).write(name, blocks)
                 return folder / name
         return None
 

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 from blake3 import blake3
@@ -17,7 +18,6 @@ from nsynth_windowed.store.directory import Block, Directory, Disk, file_identit
 from nsynth_windowed.store.fingerprint import DIGEST_BYTES, digest_of_blocks
 from nsynth_windowed.store.manifest import (
     MANIFEST,
-    SOURCE_TABLE,
     FileEntry,
     parse_manifest,
     repair_advice,
@@ -34,7 +34,7 @@ _DAMAGED = "damaged "
 _WORTH_CACHING_BYTES = 1 << 23
 _MOST_REPLACEMENTS = 20
 _OUR_FILES = (
-    r".+\.tfrecord-\d+-of-\d+|(\w+\.(recordings|windows)|source)\.arrow"
+    r".+\.tfrecord-\d+-of-\d+|(\w+\.(recordings|windows)|source|mapped)\.arrow"
     r"|(manifest|features|dataset_info)\.json|.+\.labels\.txt|LICENSE"
 )
 
@@ -124,10 +124,14 @@ class Folder:
         own = {MANIFEST, *(entry.name for entry in self.manifest.files)}
         return frozenset(self.directory.find(0) or ()) - own
 
-    @property
-    def source_table(self) -> FileEntry | None:
-        """The list of a user's source files. Official data has none."""
-        return next((f for f in self.manifest.side_files if f.name == SOURCE_TABLE), None)
+    def side_file(self, name: str) -> FileEntry | None:
+        return next((entry for entry in self.manifest.side_files if entry.name == name), None)
+
+    def pairs(self, name: str) -> dict[str, Any]:
+        """A side table's second column by its first. Empty if the folder has no such table."""
+        entry = self.side_file(name)
+        keys, values = self.table(entry).to_pydict().values() if entry else ((), ())
+        return dict(zip(keys, values, strict=True))
 
     def require_fingerprint(self, pin: str, read: Iterable[str] = ()) -> None:
         """Refuse the folder unless the pin is one of its own, and covers the splits to be read."""
@@ -147,7 +151,7 @@ class Folder:
                 if digest_of_blocks(Disk(path.parent).blocks(name)) == entry.digest:
                     return read_table(path)
         content = self.read(entry)
-        kept = self.cache.write(name, content) if entry.size > _WORTH_CACHING_BYTES else None
+        kept = self.cache.write(name, [content]) if entry.size > _WORTH_CACHING_BYTES else None
         return read_table(kept or content)
 
     def read(self, entry: FileEntry) -> bytes:

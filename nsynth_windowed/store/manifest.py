@@ -4,6 +4,7 @@ import dataclasses
 import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated, Any
 
 import msgspec
@@ -21,10 +22,12 @@ from nsynth_windowed.store.fingerprint import (
     dataset_fingerprint,
     digest_of,
 )
+from nsynth_windowed.store.origin import Origin
 
 FORMAT = 2
 MANIFEST = "manifest.json"
 SOURCE_TABLE = "source.arrow"
+MAPPED_TABLE = "mapped.arrow"
 _END_BYTES = 256
 _MALFORMED = (
     msgspec.MsgspecError,
@@ -110,7 +113,7 @@ class Manifest:
     """A prepared folder's list of contents.
 
     Attributes:
-        source: What the recordings came from, and what was noticed in reading them.
+        source: The `origin` as it is stored, with any keys that this release does not know.
         side_files: The files that belong to no split.
     """
 
@@ -122,6 +125,10 @@ class Manifest:
     source: dict[str, Any]
     splits: dict[str, SplitEntry]
     side_files: tuple[FileEntry, ...]
+
+    @cached_property
+    def origin(self) -> Origin:
+        return msgspec.convert(self.source, Origin)
 
     @property
     def full_name(self) -> str:
@@ -175,7 +182,7 @@ def parse_manifest(content: bytes, where: str) -> Manifest:
         is_unchanged = digest == _digest(stored) or digest == _digest(
             _known_part(stored, manifest._content())
         )
-        if is_unchanged and _has_good_names(manifest):
+        if is_unchanged and manifest.origin and _has_good_names(manifest):
             return manifest
     except _MALFORMED:
         pass

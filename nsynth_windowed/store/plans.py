@@ -20,7 +20,7 @@ from nsynth_windowed.store.cache import Cache
 from nsynth_windowed.store.fingerprint import digest_of_blocks
 from nsynth_windowed.store.notes import Notes
 from nsynth_windowed.store.records import estimate_record_bytes
-from nsynth_windowed.store.tables import column, plan_in, read_table, table_bytes, table_of
+from nsynth_windowed.store.tables import column, plan_in, read_table, table_blocks, table_of
 from nsynth_windowed.threads import thread_map
 
 # A group of recordings is large enough to hide NumPy's overhead and small enough for the cache.
@@ -129,7 +129,7 @@ def _remembered(cache: Cache, name: str, make: Callable[[], pa.Table]) -> pa.Tab
             return table
     table = make()
     table = table.replace_schema_metadata(_metadata(table) | {b"digest": _digest(table)})
-    kept = cache.write(name, table_bytes(table))
+    kept = cache.write(name, table_blocks(table))
     # The mapped file is shared between processes, where the arrays would be private.
     return (kept and _recall(kept)) or table
 

@@ -190,12 +190,12 @@ def _label_entries(label: Label, table: pa.Table) -> Iterator[bytes]:
     def encode(value: Any) -> bytes:
         if label.kind == "text":
             return _entry(label, value.encode())
-        if label.kind == "classes":
-            return _entry(label, value)
         if label.kind in ("float", "double"):
             return _entry(label, np.array(value, label.dtype).tobytes())
         return _entry(label, _varint(value % 2**64))
 
+    if label.kind == "classes":  # These may be large, and are seldom alike.
+        return (_entry(label, flags.tobytes()) for flags in column(table, label.name))
     return map(functools.lru_cache(4096)(encode), table[label.name].to_pylist())
 
 

@@ -1,5 +1,6 @@
 """Arrow tables as files and as NumPy columns. Each is one batch, so it maps without a copy."""
 
+import types
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,15 +9,16 @@ import numpy as np
 import pyarrow as pa
 
 from nsynth_windowed.plan.index import Plan
-from nsynth_windowed.schema import Array, Label
+from nsynth_windowed.schema import UNLABELLED, Array, Label
 
 
-def table_bytes(table: pa.Table) -> memoryview:
-    """A table as the content of a file."""
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_file(sink, table.schema) as writer:
+def table_blocks(table: pa.Table) -> list[memoryview]:
+    """A table as the content of a file. The blocks share the table's memory."""
+    blocks: list[Any] = []
+    sink = types.SimpleNamespace(write=blocks.append, closed=False)
+    with pa.ipc.new_file(pa.PythonFile(sink, "w"), table.schema) as writer:
         writer.write_table(table.combine_chunks())
-    return memoryview(sink.getvalue()).cast("B")
+    return [memoryview(block).cast("B") for block in blocks]
 
 
 def read_table(source: Path | bytes) -> pa.Table:
@@ -48,11 +50,17 @@ def fixed_size_array(rows: Array) -> pa.Array:
 
 
 def label_array(label: Label, values: Sequence[Any]) -> pa.Array:
-    """An Arrow column of a label's stored values."""
+    """An Arrow column of a label's values, which give classes by name if they have names."""
     if label.kind == "text":
         return pa.array(values, pa.string())
+    number_of = {name: number for number, name in enumerate(label.names)}
     if label.kind == "classes":
-        return fixed_size_array(np.array(values, np.bool_))
+        flags = np.zeros((len(values), label.classes), np.bool_)
+        for row, names in enumerate(values):
+            flags[row, [number_of[name] for name in names]] = True
+        return fixed_size_array(flags)
+    if label.names:
+        values = [number_of[name] if name else UNLABELLED for name in values]
     return pa.array(np.array(values, label.dtype))
 
 

@@ -159,7 +159,7 @@ class WindowedBuilder(internals.FileReaderBuilder, skip_registration=True):  # t
                 raise catalog.missing(self.recipe, f"Check {option('data_dir')}.")
         schema, kind = official.schema_and_kind(self.recipe)
         if like:
-            schema, kind = like.schema, like.manifest.source["kind"]
+            schema, kind = like.schema, like.manifest.origin.kind
         schema.require_fit(self.recipe)
         info = card.dataset_info(self, schema, self.recipe, kind)
         if self._found:

@@ -89,7 +89,7 @@ def card_files(manifest: Manifest) -> dict[str, bytes]:
         config_description=config.description,
         release_notes=RELEASE_NOTES if manifest.name == DATASET else None,
     )
-    info = dataset_info(identity, manifest.schema, config, manifest.source["kind"])
+    info = dataset_info(identity, manifest.schema, config, manifest.origin.kind)
     info.describe(manifest, ".", for_reading=False)
     features = json_format.MessageToDict(info.features.to_proto())
     texts = {

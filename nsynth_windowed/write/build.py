@@ -8,7 +8,7 @@ from pathlib import Path
 
 import filelock
 
-from nsynth_windowed.errors import DiskError
+from nsynth_windowed.errors import DiskError, Error, option
 from nsynth_windowed.progress import say
 from nsynth_windowed.sources.recording import UnreadSource
 from nsynth_windowed.store.catalog import Catalog
@@ -18,7 +18,7 @@ from nsynth_windowed.store.folder import Folder, despite_replacement
 from nsynth_windowed.write import space
 from nsynth_windowed.write.build_steps import BuildStep
 from nsynth_windowed.write.destination import SCRATCH, Destination, DiskDestination
-from nsynth_windowed.write.given_source import SourceOpener, with_source
+from nsynth_windowed.write.given_source import GivenSource, with_source
 from nsynth_windowed.write.planner import (
     plan,
     plan_notes,
@@ -30,18 +30,18 @@ from nsynth_windowed.write.runner import Runner
 
 
 def build(
-    target: Catalog, work_root: Disk, request: Request, open_source: SourceOpener | None = None
+    target: Catalog, work_root: Disk, request: Request, given: GivenSource | None = None
 ) -> Folder:
     """The config's folder, which is made unless it is there.
 
     Args:
         work_root: The local data folder that holds the notes. Only for a bucket is it another.
     """
-    if not open_source and not request.redo:
+    if not given and not request.redo:
         folder = despite_replacement(lambda: ready_folder(target.anew(), request))
         if folder:
             return _tidied(target, folder)
-    replaces = bool(open_source and request.redo)
+    replaces = bool(given and request.redo)
     work = DiskDestination(_work_catalog(target, work_root), replaces=replaces)
     destination = Destination.of(target, replaces=replaces) if target.root.is_remote else work
     with ExitStack() as stack:
@@ -54,8 +54,8 @@ def build(
             is_same_version = bool(in_bucket) and agree(in_bucket, in_work)
             work.replaces = replaces and is_same_version
             work.advice = work_folder_advice(*catalogs)
-        if open_source:
-            request = with_source(*catalogs, request, open_source, work.folder / SCRATCH)
+        if given:
+            request = with_source(*catalogs, request, given, work.folder / SCRATCH)
         steps = plan(*catalogs, request)
         _run(steps, request, destination, work)
         if not steps:  # A build that was killed in its commit may not be on the list.
@@ -65,14 +65,12 @@ def build(
     return folder
 
 
-def dry_run(
-    target: Catalog, work_root: Disk, request: Request, open_source: SourceOpener | None
-) -> None:
+def dry_run(target: Catalog, work_root: Disk, request: Request, given: GivenSource | None) -> None:
     """Print what `build` would do, download and need."""
     work = _work_catalog(target, work_root)
     with tempfile.TemporaryDirectory() as scratch:
-        if open_source:
-            request = with_source(target, work, request, open_source, Path(scratch))
+        if given:
+            request = with_source(target, work, request, given, Path(scratch))
         steps = plan(target, work, request)
         title = f"A dry run of {target.full_title(request.config)} in {target.root}:"
         lines = [f"{number:3}. {step}" for number, step in enumerate(steps, start=1)]
@@ -102,7 +100,16 @@ def _run(
     steps: Sequence[BuildStep], request: Request, target: Destination, work: Destination
 ) -> None:
     space.announce(steps, work.catalog, request.config)
-    Runner(request, target, work).run(steps)
+    try:
+        Runner(request, target, work).run(steps)
+    except Error as error:
+        if request.source and not request.source.is_repeatable:
+            # Whatever has failed, the next try would lose the map's work without this word.
+            error.args = (
+                f"{error}\nThe next try runs the map on every recording again. If its results so "
+                f"far are right, give {option('reuse_mapped', True)} to keep them.",
+            )
+        raise
 
 
 def _tidied(catalog: Catalog, folder: Folder) -> Folder:

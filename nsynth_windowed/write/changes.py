@@ -1,73 +1,123 @@
-"""Whether a source would give the data that was built from it. Old data is never served as new."""
+"""Whether a source would give the data that was built from it. Old data is never served as new.
+
+Equal inputs, settings and code show that it would. Where the code may differ, as a user's map
+always may, every recording is read again and compared.
+"""
 
 import dataclasses
-import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from nsynth_windowed.errors import SourceError, listing, option
 from nsynth_windowed.names import version_numbers
-from nsynth_windowed.schema import Label, Schema
-from nsynth_windowed.sources import columns
-from nsynth_windowed.sources.recording import Source
+from nsynth_windowed.schema import Array, Frames, Label, Schema, to_float32
+from nsynth_windowed.sources.recording import Item, Notice, Part, Reader, Recording, Source
+from nsynth_windowed.sources.stored import Earlier
 from nsynth_windowed.store.catalog import Catalog
 from nsynth_windowed.store.folder import Folder
-from nsynth_windowed.store.tables import label_array
-from nsynth_windowed.threads import thread_map
-from nsynth_windowed.write.ingest import SAMPLED_PARTS, Spooled, read_part
+from nsynth_windowed.store.manifest import SOURCE_TABLE
+from nsynth_windowed.write.executors import Executor
+from nsynth_windowed.write.ingest import read_digests
+from nsynth_windowed.write.spooled import notices_of, spooled_notes
+
+# Whether these have changed anything shows in the labels that they lead to.
+_LABEL_SETTINGS = ("columns", "classes")
+_READING_SETTINGS = ("splits", "split_of", "labels", "header")
 
 
-def stored_inventory(folder: Folder) -> dict[str, str]:
-    """The digest of each input that a user's dataset was built from."""
-    if not folder.source_table:
-        return {}
-    table = folder.table(folder.source_table)
-    return dict(zip(table["path"].to_pylist(), table["digest"].to_pylist(), strict=True))
-
-
-def require_unchanged(source: Source, built: Sequence[Folder], catalog: Catalog) -> None:
-    """Refuse a source that differs from the one that these folders were built from."""
-    changes = _setting_changes(source, built[0]) + _input_changes(source, built[0])
-    if not changes or source.origin.get("decoder") != built[0].manifest.source.get("decoder"):
-        changes += _content_changes(source, built, is_enough_known=bool(changes))
-    if changes:
-        major, minor, _ = version_numbers(catalog.versions[-1])
-        raise SourceError(
-            f"The source has changed since {catalog.name}:{catalog.version} was built: "
-            f"{listing(changes, 8, '; ')}. Give {option('version', f'{major}.{minor + 1}.0')} to "
-            f"keep both, or {option('overwrite', True)} to replace this version with all its "
-            "configs."
-        )
-
-
-def _setting_changes(source: Source, built: Folder) -> list[str]:
-    stored = built.manifest.source
-    old = dataclasses.asdict(built.schema.audio) | stored.get("settings", {})
-    new = dict(source.origin["settings"])
-    for settings, origin in ((old, stored), (new, source.origin)):
-        settings["map"] = "given" if "map" in origin else None
-    return [
-        f"{name} was {old.get(name)} and is now {new.get(name)}"
-        for name in dict.fromkeys([*new, *old])
-        if old.get(name) != new.get(name)
+def known_changes(source: Source, built: Folder) -> list[str]:
+    """What shows to have changed, with no recording read."""
+    old, new = built.manifest.origin, source.origin
+    states = [
+        dataclasses.asdict(audio)
+        | {name: origin.all_settings.get(name) for name in _READING_SETTINGS}
+        | {"map": origin.map and "given"}
+        for audio, origin in ((built.schema.audio, old), (source.audio, new))
     ]
+    changes = [
+        f"{name} was {was} and is now {states[1][name]}"
+        for name, was in states[0].items()
+        if was != states[1][name]
+    ]
+    before, now = built.pairs(SOURCE_TABLE), source.inventory()
+    changed = {path for path in before.keys() & now.keys() if before[path] != now[path]}
+    if new.parents and old.decoder != new.decoder:
+        changed = set()  # The digests of objects are the decoder's own.
+    inputs = {"added": now.keys() - before, "removed": before.keys() - now, "changed": changed}
+    changes += _counted(inputs)
+    if not old.map and not new.map:
+        changes += _label_changes(built.schema.labels, source.label_rules.known)
+    return changes
 
 
-def _input_changes(source: Source, built: Folder) -> list[str]:
-    old, new = stored_inventory(built), source.inventory()
-    return _counted(
-        {
-            "added": new.keys() - old.keys(),
-            "removed": old.keys() - new.keys(),
-            "changed": {path for path in old.keys() & new.keys() if old[path] != new[path]},
-        }
+def is_known_unchanged(source: Source, built: Folder) -> bool:
+    """Whether inputs that have not changed are certain to give the same recordings."""
+    old, new = built.manifest.origin, source.origin
+    are_typed_alike = all(
+        old.all_settings.get(name) == new.all_settings.get(name) for name in _LABEL_SETTINGS
+    )
+    is_same_code = (old.decoder, old.map) == (new.decoder, new.map) and source.is_repeatable
+    return is_same_code and are_typed_alike
+
+
+def content_changes(
+    source: Source, built: Sequence[Folder], earlier: Earlier, executor: Executor, scratch: Path
+) -> list[str]:
+    """What differs from these folders, when all of a source is read again."""
+    reader = _Measuring(source.reader(), earlier) if source.origin.map else source.reader()
+    results = read_digests(scratch, source, reader, executor)
+    notes = spooled_notes(scratch, source, results)
+    stored = {split: folder for folder in reversed(built) for split in folder.splits}
+    compared = stored.keys() | (() if built[0].config.subset else notes.keys())
+    differences: dict[str, set[str]] = defaultdict(set)
+    sizes: dict[str, float] = defaultdict(float)
+    for name, size in notices_of(results).get("difference", {}).values():
+        sizes[name] = max(sizes[name], size)
+    for split in compared:
+        old = (
+            stored[split].table(stored[split].splits[split].recordings) if split in stored else None
+        )
+        before, now = _rows(old), _rows(notes[split].table if split in notes else None)
+        differences["would now be added"] |= now.keys() - before.keys()
+        differences["would now be left out"] |= before.keys() - now.keys()
+        for id_ in before.keys() & now.keys():
+            for name in before[id_].keys() & now[id_].keys():
+                was, value = before[id_][name], now[id_][name]
+                if was != value and (was == was or value == value):
+                    differences[f"would now have another {name}"].add(id_)
+                    if isinstance(was, float) and isinstance(value, float):
+                        sizes[name] = max(sizes[name], abs(value - was))
+    schema = next(iter(notes.values())).schema
+    changes = _label_changes(built[0].schema.labels, schema.labels)
+    changes += _array_changes(built[0].schema, schema) + _counted(differences)
+    return changes + [f"{name} differs by up to {size:.2g}" for name, size in sorted(sizes.items())]
+
+
+def changed_error(changes: Sequence[str], catalog: Catalog, advice: str = "") -> SourceError:
+    major, minor, _ = version_numbers(catalog.versions[-1])
+    return SourceError(
+        f"The source has changed since {catalog.name}:{catalog.version} was built: "
+        f"{listing(changes, 12, '; ')}. Give {option('version', f'{major}.{minor + 1}.0')} to keep "
+        f"both, or {option('overwrite', True)} to replace this version with all its configs."
+        f"{advice}"
     )
 
 
-def _counted(groups: dict[str, Any]) -> list[str]:
+def _rows(table: pa.Table | None) -> dict[str, dict[str, Any]]:
+    """Each recording's labels and digests, by its id and the feature's name."""
+    if table is None:
+        return {}
+    table = table.drop_columns([n for n in table.column_names if n.partition(":")[0] == "length"])
+    names = ["audio" if n == "digest" else n.removeprefix("digest:") for n in table.column_names]
+    return {row.pop("id"): row for row in table.rename_columns(names).to_pylist()}
+
+
+def _counted(groups: Mapping[str, Any]) -> list[str]:
     return [
         f"{len(names):,} {words}: {listing(sorted(names), 3)}"
         for words, names in groups.items()
@@ -75,77 +125,60 @@ def _counted(groups: dict[str, Any]) -> list[str]:
     ]
 
 
-def _content_changes(source: Source, built: Sequence[Folder], is_enough_known: bool) -> list[str]:
-    """What the same inputs would now give otherwise, through another decoder or function."""
-    stored, schema = built[0].manifest.source, built[0].schema
-    changes = []
-    if "map" not in stored and "map" not in source.origin:
-        changes = _label_changes(schema.labels, source.labels)
-    is_same_code = all(stored.get(key) == source.origin.get(key) for key in ("decoder", "map"))
-    if is_enough_known or (is_same_code and "map" not in stored):
-        return changes
-    parts = source.parts()[: SAMPLED_PARTS if is_same_code else None]
-    tables = {s: folder.table(e.recordings) for folder in built for s, e in folder.splits.items()}
-    rows = {(s, name): n for s, t in tables.items() for n, name in enumerate(t["id"].to_pylist())}
-    old_ids = {name for _, name in rows}
-    differences = defaultdict(set)
-    for result in thread_map(read_part, parts, 1 if "map" in stored else None):
-        for topic, name, _ in result.remarks:
-            if topic in ("skipped", "dropped_by_map") and name in old_ids:
-                differences["would now be left out"].add(name)
-        for recording in result.recordings:
-            row = rows.get((recording.split, recording.id))
-            if row is not None:
-                table = tables[recording.split].slice(row, 1)
-                for feature in _differing_features(recording, schema, table):
-                    differences[f"would now have another {feature}"].add(recording.id)
-            elif recording.id in old_ids:
-                differences["would now be in another split"].add(recording.id)
-            elif recording.split in tables or built[0].config.subset is None:
-                differences["would now be added"].add(recording.id)
-    among = f" (of {len(parts)} that were tried)" if is_same_code else ""
-    return changes + [change + among for change in _counted(differences)]
-
-
 def _label_changes(old: Iterable[Label], new: Iterable[Label]) -> list[str]:
-    def described(label: Label | None) -> str:
-        if not label:
-            return "absent"
+    def described(label: Label) -> str:
         return f"{label.kind} ({listing(label.names, 4)})" if label.names else label.kind
 
-    before, now = ({label.name: label for label in labels} for labels in (old, new))
+    before, now = ({label.name: (label, described(label)) for label in one} for one in (old, new))
+    return _form_changes("label", before, now)
+
+
+def _array_changes(old: Schema, new: Schema) -> list[str]:
+    before, now = (
+        {t.name: (None, f"{t.dtype} {t.shape} at hop {t.hop}") for t in one.arrays}
+        for one in (old, new)
+    )
+    return _form_changes("array", before, now)
+
+
+def _form_changes(
+    noun: str, before: Mapping[str, tuple[Any, str]], now: Mapping[str, tuple[Any, str]]
+) -> list[str]:
+    """The features whose form differs. Each is given as that form, and its description."""
+    absent = (None, "absent")
     return [
-        f"the label {name} was {described(before.get(name))} and is now {described(now.get(name))}"
-        for name in sorted(before | now)
+        f"the {noun} {name} was {before.get(name, absent)[1]} and is now {now.get(name, absent)[1]}"
+        for name in sorted({*before, *now})
         if before.get(name) != now.get(name)
     ]
 
 
-def _differing_features(recording: Spooled, schema: Schema, row: pa.Table) -> set[str]:
-    new = {track.name: track for track in recording.tracks}
-    labels = {label.name: label for label in schema.labels}
-    differing = (new.keys() ^ schema.tracks.keys()) | (recording.labels.keys() - labels.keys())
-    for name in new.keys() & schema.tracks.keys():
-        track, found = schema.tracks[name], new[name]
-        is_same_form = name == "audio" or (track.dtype, track.shape, track.hop) == (
-            found.dtype,
-            tuple(found.shape),
-            found.hop,
-        )
-        if not is_same_form or row[track.column("digest")][0].as_py() != found.digest:
-            differing.add(name)
-    for name, label in labels.items():
-        if not _is_stored_as(label, recording.labels.get(name), row[name][0].as_py()):
-            differing.add(name)
-    return differing
+@dataclasses.dataclass(frozen=True)
+class _Measuring:
+    """A reader that also notices by how much a map's samples and arrays differ from the stored."""
 
+    read: Reader
+    earlier: Earlier
 
-def _is_stored_as(label: Label, value: Any, stored: Any) -> bool:
-    values = columns.stored_values(label, [value])
-    if values is None and label.kind in ("class", "classes", "text"):
-        values = columns.stored_values(
-            label, columns.from_values(label.name, [value], label.kind)[1]
-        )
-    if isinstance(stored, float) and math.isnan(stored):
-        return value is None or value != value
-    return values is not None and label_array(label, values)[0].as_py() == stored
+    def __call__(self, parts: Sequence[Part]) -> Iterator[Iterable[Item]]:
+        for items in map(list, self.read(parts)):
+            made = [item for item in items if isinstance(item, Recording)]
+            yield [*items, *(notice for one in made for notice in self._differences(one))]
+
+    def _differences(self, recording: Recording) -> Iterator[Notice]:
+        stored = self.earlier.recordings.get(recording.id, {}).get(recording.split)
+        if not stored or not isinstance(recording.blocks, list):
+            return
+        samples = np.concatenate([b for b in recording.blocks if not isinstance(b, Notice)])
+        tracks: dict[str, Array] = {"audio": samples}
+        for name, one in recording.arrays.items():
+            tracks[name] = one.values if isinstance(one, Frames) else one
+        for name, old in stored.tracks().items():
+            new = tracks.get(name)
+            if new is not None and new.size == old.size and new.tobytes() != old.tobytes():
+                if name == "audio":
+                    old, new = to_float32(old), to_float32(new)
+                size = np.nanmax(np.abs(new.ravel().astype(complex) - old.ravel()), initial=0)
+                yield Notice(
+                    "difference", f"{recording.split}/{recording.id}:{name}", (name, float(size))
+                )

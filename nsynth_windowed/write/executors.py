@@ -32,6 +32,7 @@ class Tasks:
     Attributes:
         sizes: About how many bytes each call will write.
         holds_gil: Whether it spends its time in Python, so that threads would take turns.
+        shares_a_model: Whether one call at a time is all that a device may have room for.
     """
 
     title: str
@@ -40,6 +41,7 @@ class Tasks:
     sizes: Sequence[int]
     most_at_once: int = _MOST_THREADS
     holds_gil: bool = False
+    shares_a_model: bool = False
 
 
 class Executor(Protocol):
@@ -57,12 +59,13 @@ class Local:
             whole_number(option("workers"), self.workers, 1)
 
     def run(self, tasks: Tasks) -> None:
-        processes = min(self.workers or cores(), len(tasks.items))
+        workers = self.workers or (1 if tasks.shares_a_model else None)
+        processes = min(workers or cores(), len(tasks.items))
         if tasks.holds_gil and processes > 1 and _can_fork():
             _run_forked(tasks, processes)
             return
         # Two per core keep the cores busy while some wait for the disk.
-        threads = min(self.workers or 2 * cores(), tasks.most_at_once)
+        threads = min(workers or 2 * cores(), tasks.most_at_once)
         with bar(tasks.title, sum(tasks.sizes), "B") as progress:
 
             def run_one(number: int) -> None:
@@ -109,6 +112,8 @@ def _begin_worker(tasks: Tasks) -> None:
     _inherited = tasks
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threadpoolctl.threadpool_limits(1)
+    if "numpy.random" in sys.modules:  # Each worker has inherited the same state.
+        sys.modules["numpy.random"].seed()
     os.environ["OMP_NUM_THREADS"] = "1"
     threading.Thread(target=_end_with_parent, daemon=True).start()
 

@@ -11,7 +11,7 @@ import itertools
 import os
 import uuid
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -21,19 +21,28 @@ import msgspec
 import numpy as np
 from blake3 import blake3
 
-from nsynth_windowed.errors import Error, writing_to
+from nsynth_windowed.errors import Error, counted, option, writing_to
 from nsynth_windowed.plan.energy import total_energy
 from nsynth_windowed.plan.order import recording_keys
+from nsynth_windowed.progress import say
 from nsynth_windowed.schema import Frames
-from nsynth_windowed.sources.recording import BadRecording, Part, Recording, Remark, Source
+from nsynth_windowed.sources.recording import (
+    BadRecording,
+    Item,
+    Labelled,
+    Notice,
+    Part,
+    Reader,
+    Recording,
+    Source,
+)
 from nsynth_windowed.store.directory import discard
 from nsynth_windowed.store.fingerprint import DIGEST_BYTES
 from nsynth_windowed.store.samples import gap_bytes
 from nsynth_windowed.threads import stop_if_cancelled
 from nsynth_windowed.write.executors import Executor, Tasks
+from nsynth_windowed.write.staging import MAPPED_ANEW
 
-# How many results of a user's function are computed again, to see that it is still the same.
-SAMPLED_PARTS = 16
 _FREED = ".freed"
 _RESULTS = ".msgpack"
 _FILE_BITS = 7
@@ -71,14 +80,7 @@ class PartResult(msgspec.Struct, array_like=True):
 
     key: str
     recordings: list[Spooled]
-    remarks: list[Remark]
-
-    def content(self) -> bytes:
-        """What was read, apart from where it lies."""
-        recordings = [
-            (r.split, r.id, r.labels, [t.digest for t in r.tracks]) for r in self.recordings
-        ]
-        return msgspec.msgpack.encode(recordings)
+    notices: list[Notice]
 
 
 def fill_spool(
@@ -89,81 +91,135 @@ def fill_spool(
     Args:
         trust_freed: Whether files that were deleted once their shards were written still count.
     """
-    parts = source.parts()
-    results = _earlier_results(spool, parts, trust_freed)
-    if "map" in source.origin:
-        again = [part for part in parts if part.key in results][:SAMPLED_PARTS]
-        if any(read_part(part).content() != results[part.key].content() for part in again):
-            results = {}
+    parts, was_tried = source.parts(), any(spool.glob(f"*{_RESULTS}"))
+    results = _earlier_results(spool, parts, trust_freed) if source.is_repeatable else {}
     kept = {r.file.partition("/")[0] for result in results.values() for r in result.recordings}
     for path in list(spool.iterdir()):
         if path.stem not in kept and not path.name.startswith("."):
             path.unlink() if path.is_file() else discard(path)
-
-    missing = [part for part in parts if part.key not in results]
-    if len(missing) == 1 and not missing[0].size:
-        # An archive is one stream, and shows its own progress.
-        return _read_parts(spool, missing)
-    known = set(spool.glob(f"*{_RESULTS}"))
-    groups = _groups(missing)
-    sizes = [sum(part.size for part in group) for group in groups]
-    is_worth_processes = "map" in source.origin or sum(sizes) > _WORTH_PROCESSES_BYTES
-    read = partial(_read_parts, spool)
-    executor.run(Tasks("Decoding", read, groups, sizes, holds_gil=is_worth_processes))
-    for path in set(spool.glob(f"*{_RESULTS}")) - known:
-        results |= {result.key: result for result in _stored_results(path)}
-    if any(part.key not in results for part in parts):
-        raise Error(f"Workers left no results in {spool}. They must share that folder.")
+    has_stored = any(part.stored for part in parts)
+    if has_stored and not source.is_repeatable:
+        (spool / MAPPED_ANEW).touch()
+    # A try that goes on from one with an edited map must take nothing from the map before that.
+    is_anew = (spool / MAPPED_ANEW).exists()
+    missing = [p._replace(stored=None) if is_anew else p for p in parts if p.key not in results]
+    if source.origin.map:
+        _announce_map(source, parts, missing, is_again=was_tried or has_stored)
+    results |= _read_all(spool, missing, source, source.reader(), executor, keeps_samples=True)
     return [results[part.key] for part in parts]
 
 
-def _groups(parts: Sequence[Part]) -> list[list[Part]]:
-    """The parts of each task."""
+def _announce_map(
+    source: Source, parts: Sequence[Part], missing: Sequence[Part], is_again: bool
+) -> None:
+    count, reuse = counted(len(parts), "recording"), option("reuse_mapped", True)
+    if source.is_repeatable:
+        mapped = sum(not part.stored for part in missing)
+        say(f"Mapping {mapped:,} of {count}; the results of {len(parts) - mapped:,} are kept.")
+    elif is_again:
+        say(f"Running the map again on all {count}. Earlier results are kept only with {reuse}.")
+    else:
+        say(f"Mapping {count}. If this is interrupted, {reuse} goes on from where it was.")
+
+
+def read_digests(
+    scratch: Path, source: Source, reader: Reader, executor: Executor
+) -> list[PartResult]:
+    """Read all of a source, and keep of its samples only their digests."""
+    with writing_to(scratch):
+        scratch.mkdir(parents=True)
+    parts = [p if source.is_repeatable else p._replace(stored=None) for p in source.parts()]
+    return list(_read_all(scratch, parts, source, reader, executor, keeps_samples=False).values())
+
+
+def _read_all(
+    spool: Path,
+    parts: Sequence[Part],
+    source: Source,
+    reader: Reader,
+    executor: Executor,
+    keeps_samples: bool,
+) -> dict[str, PartResult]:
+    read = partial(_read_parts, spool, reader, keeps_samples)
+    if len(parts) == 1 and not parts[0].size:
+        # An archive is one stream, and shows its own progress.
+        return {result.key: result for result in read(parts)}
+    known = set(spool.glob(f"*{_RESULTS}"))
+    groups = _groups(sorted(parts, key=lambda part: bool(part.stored)), source.batch)
+    sizes = [sum(part.size for part in group) for group in groups]
+    is_worth_processes = bool(source.origin.map) or sum(sizes) > _WORTH_PROCESSES_BYTES
+    title = "Mapping" if source.origin.map else "Decoding"
+    is_batched = source.batch > 1
+    executor.run(
+        Tasks(title, read, groups, sizes, holds_gil=is_worth_processes, shares_a_model=is_batched)
+    )
+    written = set(spool.glob(f"*{_RESULTS}")) - known
+    results = {result.key: result for path in written for result in _stored_results(path)}
+    if any(part.key not in results for part in parts):
+        raise Error(f"Workers left no results in {spool}. They must share that folder.")
+    return results
+
+
+def _groups(parts: Sequence[Part], batch: int) -> list[list[Part]]:
+    """The parts of each task, in whole batches. They are the same for any number of workers."""
     budget = min(_MOST_TASK_BYTES, sum(part.size + 1 for part in parts) / _LEAST_TASKS)
-    groups, filled = defaultdict(list), 0
-    for part in parts:
-        groups[int(filled / budget)].append(part)
-        filled += part.size + 1
+    groups: dict[int, list[Part]] = defaultdict(list)
+    filled = 0
+    for some in itertools.batched(parts, batch, strict=False):
+        groups[int(filled / budget)] += some
+        filled += sum(part.size + 1 for part in some)
     return list(groups.values())
 
 
-def _read_parts(spool: Path, parts: Sequence[Part]) -> list[PartResult]:
+def _read_parts(
+    spool: Path, reader: Reader, keeps_samples: bool, parts: Sequence[Part]
+) -> list[PartResult]:
     # A runner may run a task twice at once, so each attempt has a folder of its own.
     folder = spool / uuid.uuid4().hex
     with writing_to(spool):
         folder.mkdir()
-    results = [read_part(part, folder) for part in parts]
+    results = [
+        _spooled(part.key, items, folder, keeps_samples)
+        for part, items in zip(parts, reader(parts), strict=True)
+    ]
     with writing_to(spool):
         (folder / "results").write_bytes(msgspec.msgpack.encode(results))
         (folder / "results").rename(folder.with_suffix(_RESULTS))
     return results
 
 
-def read_part(part: Part, folder: Path | None = None) -> PartResult:
-    """Read a part into a folder of the spool, or with none, only to learn its digests."""
-    result = PartResult(part.key, [], [])
-    for item in part.read():
-        if isinstance(item, Remark):
-            result.remarks.append(item)
-            continue
-        name = f"{item.split}-{int(recording_keys([item.id])[0]) >> 64 - _FILE_BITS}"
-        try:
-            with writing_to(folder), open(folder / name if folder else os.devnull, "ab") as file:
-                result.recordings.append(_keep(item, file, f"{folder and folder.name}/{name}"))
-        except BadRecording as problem:
-            result.remarks.append(Remark("skipped", item.id, str(problem)))
-    return result
+def _spooled(key: str, items: Iterable[Item], folder: Path, keeps_samples: bool) -> PartResult:
+    """Write what reading one part gives into a folder of the spool."""
+    recordings: dict[tuple[str, str], Spooled] = {}
+    notices: list[Notice] = []
+    for item in items:
+        match item:
+            case Notice():
+                notices.append(item)
+            case Labelled():
+                recordings[item.split, item.id].labels = dict(item.labels)
+            case Recording():
+                stretch = int(recording_keys([item.id])[0]) >> 64 - _FILE_BITS
+                path = folder / f"{item.split}-{stretch}"
+                try:
+                    with (
+                        writing_to(folder),
+                        open(path if keeps_samples else os.devnull, "ab") as file,
+                    ):
+                        spooled, noticed = _keep(item, file, f"{folder.name}/{path.name}")
+                    recordings[item.split, item.id] = spooled
+                    notices += noticed
+                except BadRecording as problem:
+                    notices.append(Notice("skipped", item.id, str(problem)))
+    return PartResult(key, list(recordings.values()), notices)
 
 
-def _keep(recording: Recording, file: BinaryIO, file_name: str) -> Spooled:
+def _keep(recording: Recording, file: BinaryIO, file_name: str) -> tuple[Spooled, list[Notice]]:
     """Append a recording's tracks to a file, spaced as they are in a record."""
-    blocks = iter(recording.blocks)
-    first = next(blocks)  # By now, the labels hold any arrays.
-    tracks, labels = [], recording.labels
-    for name in sorted(n for n, value in labels.items() if isinstance(value, np.ndarray | Frames)):
-        value = labels.pop(name)
-        values, hop = (value.values, value.hop) if isinstance(value, Frames) else (value[None], 0)
-        tracks.append((name, values, hop))
+    tracks = [
+        (name, one.values, one.hop) if isinstance(one, Frames) else (name, one[None], 0)
+        for name, one in sorted(recording.arrays.items())
+    ]
     lead = sum(gap_bytes(name) + values.nbytes for name, values, _ in tracks) + gap_bytes("audio")
     position = file.tell()
     position += file.write(bytes(-(position + lead) % 4))
@@ -176,9 +232,12 @@ def _keep(recording: Recording, file: BinaryIO, file_name: str) -> Spooled:
         kept.append(SpooledTrack(name, *form, len(values), digest, position, len(data)))
         position += file.write(data)
     position += file.write(bytes(gap_bytes("audio")))
-    hasher, items, size, energy = blake3(), 0, 0, 0
-    for block in itertools.chain([first], blocks):
+    hasher, items, size, energy, notices = blake3(), 0, 0, 0, []
+    for block in recording.blocks:
         stop_if_cancelled()
+        if isinstance(block, Notice):
+            notices.append(block)
+            continue
         flat = block.reshape(-1)
         data = flat.view(np.uint8).data
         size += file.write(data)
@@ -188,7 +247,8 @@ def _keep(recording: Recording, file: BinaryIO, file_name: str) -> Spooled:
     kept.append(
         SpooledTrack("audio", "", (), 1, items, hasher.digest(DIGEST_BYTES), position, size)
     )
-    return Spooled(recording.split, recording.id, labels, energy, file_name, kept)
+    labels = dict(recording.labels)
+    return Spooled(recording.split, recording.id, labels, energy, file_name, kept), notices
 
 
 def _stored_results(path: Path) -> list[PartResult]:
@@ -205,8 +265,13 @@ def _earlier_results(
         result.key: result
         for path in sorted(spool.glob(f"*{_RESULTS}"), key=lambda path: path.stat().st_mtime_ns)
         for result in _stored_results(path)
-        if result.key in wanted and result.recordings and _is_intact(spool, result, trust_freed)
+        if result.key in wanted and _is_finished(result) and _is_intact(spool, result, trust_freed)
     }
+
+
+def _is_finished(result: PartResult) -> bool:
+    """Whether a part need not be tried again, as one that could not be read is."""
+    return bool(result.recordings) or any(one.topic == "dropped" for one in result.notices)
 
 
 def _is_intact(spool: Path, result: PartResult, trust_freed: bool) -> bool:

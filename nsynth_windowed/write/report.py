@@ -1,6 +1,6 @@
 """What the commands say about prepared folders."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from nsynth_windowed.config import DATASET
@@ -10,6 +10,7 @@ from nsynth_windowed.progress import size_text
 from nsynth_windowed.schema import Label, Track
 from nsynth_windowed.store.folder import Folder
 from nsynth_windowed.store.locations import data_dir_argument
+from nsynth_windowed.store.origin import Origin
 from nsynth_windowed.store.split import Split
 
 _MOST_LABELS = 16
@@ -31,19 +32,19 @@ def summary(folder: Folder) -> str:
         if not folder.config.is_notes:
             lines.append(f"  dropped: {describe_dropped(split.dropped)}")
     lines += _features(folder)
-    lines += _remarks(manifest.source)
+    lines += _findings(manifest.origin)
     lines.append(f"Fingerprint: {manifest.fingerprint}")
     heading = f"{manifest.full_name}, {size_text(folder.size)}, in {folder}"
     return "\n  ".join([heading, *lines])
 
 
 def _features(folder: Folder) -> Iterator[str]:
-    source, labels = folder.manifest.source, folder.schema.labels
+    origin, labels = folder.manifest.origin, folder.schema.labels
     if not labels:
         yield "Labels: none"
-    elif source["kind"] == "audio" or "map" in source:
-        origin = f" from {source['labels_from']}" if "labels_from" in source else ""
-        yield f"Labels{origin}:\n    " + listing(map(_label, labels), _MOST_LABELS, "\n    ")
+    elif origin.kind == "audio" or origin.map:
+        where = f" from {origin.labels_from}" if origin.labels_from else ""
+        yield f"Labels{where}:\n    " + listing(map(_label, labels), _MOST_LABELS, "\n    ")
     if folder.schema.arrays:
         yield f"Arrays: {listing(map(_track, folder.schema.arrays), separator='; ')}"
 
@@ -61,42 +62,38 @@ def _track(track: Track) -> str:
     return f"{track.name}, {track.dtype} {track.shape}{every}"
 
 
-def _remarks(source: dict[str, Any]) -> Iterator[str]:
-    def pairs(topic: str, form: str) -> str:
-        return listing((form.format(*pair) for pair in source[topic].items()), 5)
+def _findings(origin: Origin) -> Iterator[str]:
+    def pairs(found: Mapping[str, object], form: str) -> str:
+        return listing((form.format(*pair) for pair in found.items()), 5)
 
-    def count(topic: str, noun: str) -> str:
-        return counted(len(source[topic]), noun)
-
-    if source.get("from"):
+    if origin.parents:
         parents = (
-            p if isinstance(p, str) else f"{p['dataset']} {p['split']} ({p['fingerprint'][:8]})"
-            for p in source["from"]
+            p if isinstance(p, str) else f"{p.dataset} {p.split} ({p.fingerprint[:8]})"
+            for p in origin.parents
         )
         yield f"Made from: {listing(parents)}"
-    if source.get("map"):
-        dropped = source.get("dropped_by_map", 0)
-        yield f"Mapped by {source['map']['function']}, which dropped {dropped:,}"
-    if source.get("splits_from"):
-        yield f"Splits come from {source['splits_from']}"
-    if source.get("renamed"):
-        yield f"Renamed columns whose names are ours: {pairs('renamed', '{} to {}')}"
-    if source.get("passed_over"):
-        counts = sorted(source["passed_over"].items(), key=lambda pair: -pair[1])
+    if origin.map:
+        yield f"Mapped by {origin.map.function}, which dropped {origin.dropped_by_map:,}"
+    if origin.splits_from:
+        yield f"Splits come from {origin.splits_from}"
+    if origin.renamed:
+        yield f"Renamed columns whose names are ours: {pairs(origin.renamed, '{} to {}')}"
+    if origin.passed_over:
+        counts = sorted(origin.passed_over.items(), key=lambda pair: -pair[1])
         yield f"Passed over: {listing(f'{count:,} {suffix}' for suffix, count in counts)}"
-    if source.get("absent"):
-        yield f"Entries of examples.json with no file: {pairs('absent', '{1:,} of {0}')}"
-    if source.get("skipped"):
-        yield f"Skipped {count('skipped', 'bad file')}: {pairs('skipped', '{} ({})')}"
-    if source.get("doubts"):
-        yield f"Worth a listen, {count('doubts', 'file')}: {pairs('doubts', '{} {}')}"
-    if source.get("clipped"):
-        samples = sum(source["clipped"].values())
-        yield f"Clipped {samples:,} samples beyond full scale, in: {pairs('clipped', '{}')}"
-    for topic, words in (("in_two_splits", "two splits"), ("in_one_split", "one split")):
-        if source.get(topic):
-            groups = (listing(group, 3, " = ") for group in source[topic])
-            yield f"Identical audio in {words}, {count(topic, 'time')}: {listing(groups, 3)}"
+    if origin.absent:
+        yield f"Entries of examples.json with no file: {pairs(origin.absent, '{1:,} of {0}')}"
+    if skipped := origin.skipped:
+        yield f"Skipped {counted(len(skipped), 'bad file')}: {pairs(skipped, '{} ({})')}"
+    if doubts := origin.doubts:
+        yield f"Worth a listen, {counted(len(doubts), 'file')}: {pairs(doubts, '{} {}')}"
+    if origin.clipped:
+        samples = sum(origin.clipped.values())
+        yield f"Clipped {samples:,} samples beyond full scale, in: {pairs(origin.clipped, '{}')}"
+    for groups, words in ((origin.in_two_splits, "two splits"), (origin.in_one_split, "one split")):
+        if groups:
+            texts = (listing(group, 3, " = ") for group in groups)
+            yield f"Identical audio in {words}, {counted(len(groups), 'time')}: {listing(texts, 3)}"
 
 
 def build_report(folder: Folder) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from nsynth_windowed.config import Config
+from nsynth_windowed.schema import Label
 from nsynth_windowed.sources.nsynth.official import NSynth
 from nsynth_windowed.sources.recording import Source
 from nsynth_windowed.store.manifest import Manifest
@@ -29,6 +30,7 @@ class Request:
         built_in: The dataset's source, if it has one of its own.
         card: Gives the files that make a folder a TFDS dataset, by name.
         source: A user's source. Unless it is to be decoded again, it is the version's own.
+        numbered: The labels of an earlier build whose classes must keep their numbers.
     """
 
     config: Config
@@ -38,6 +40,7 @@ class Request:
     sharding: Sharding = field(default_factory=Sharding)
     executor: Executor = field(default_factory=Local)
     source: Source | None = None
+    numbered: tuple[Label, ...] = ()
 
 
 def redo_for_overwrite(config: Config, built_in: NSynth | None, has_source: bool) -> Redo:

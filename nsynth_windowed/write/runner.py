@@ -3,24 +3,24 @@
 import dataclasses
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
-import pyarrow as pa
+import msgspec
 
 from nsynth_windowed.config import NOTES, SPLITS, Config
 from nsynth_windowed.errors import UsageError, call
 from nsynth_windowed.plan.index import Plan
 from nsynth_windowed.progress import say
 from nsynth_windowed.schema import Schema
+from nsynth_windowed.sources.label_types import require_same_numbers
 from nsynth_windowed.sources.recording import Source
 from nsynth_windowed.store.content import content_key, part_for
 from nsynth_windowed.store.directory import Directory
-from nsynth_windowed.store.fingerprint import canonical_json, digest_of
 from nsynth_windowed.store.folder import Folder
 from nsynth_windowed.store.manifest import SOURCE_TABLE, FileEntry, Manifest, SplitEntry
 from nsynth_windowed.store.notes import Notes
+from nsynth_windowed.store.origin import Origin
 from nsynth_windowed.store.plans import make_plan
-from nsynth_windowed.store.tables import table_bytes
+from nsynth_windowed.store.tables import table_blocks
 from nsynth_windowed.threads import run_all
 from nsynth_windowed.write import space
 from nsynth_windowed.write.build_steps import (
@@ -39,7 +39,7 @@ from nsynth_windowed.write.ingest import fill_spool
 from nsynth_windowed.write.lock import locked
 from nsynth_windowed.write.request import Request
 from nsynth_windowed.write.split_writer import SplitWriter
-from nsynth_windowed.write.spooled import identical_recordings, remarks_of, spooled_notes
+from nsynth_windowed.write.spooled import described, notices_of, spooled_notes
 from nsynth_windowed.write.staging import Staging
 
 
@@ -49,19 +49,18 @@ class _Drafted:
 
     draft: Draft
     schema: Schema | None = None
-    origin: dict[str, Any] = field(default_factory=dict)
+    origin: Origin | None = None
     splits: dict[str, SplitEntry] = field(default_factory=dict)
-    source_table: FileEntry | None = None
+    side_tables: dict[str, FileEntry] = field(default_factory=dict)
     plans: dict[str, Plan] = field(default_factory=dict)
 
     def inherit_from(self, folder: Folder) -> None:
         """Take the schema and the origin of a folder that some of the contents come from."""
-        origin = folder.manifest.source
-        archives = self.origin.get("archives", {}) | origin.get("archives", {})
-        self.schema = folder.schema
-        self.origin = origin | ({"archives": archives} if archives else {})
-        if folder.source_table and not self.source_table:
-            self.source_table = self.draft.write(SOURCE_TABLE, [folder.read(folder.source_table)])
+        origin, entry = folder.manifest.origin, folder.side_file(SOURCE_TABLE)
+        archives = (self.origin.archives if self.origin else {}) | origin.archives
+        self.schema, self.origin = folder.schema, origin.replace(archives=archives)
+        if entry and SOURCE_TABLE not in self.side_tables:
+            self.side_tables[SOURCE_TABLE] = self.draft.write(SOURCE_TABLE, [folder.read(entry)])
 
 
 class Runner:
@@ -126,21 +125,13 @@ class Runner:
         self, source: Source, drafted: _Drafted, staging: Staging, trust_freed: bool
     ) -> dict[str, Notes]:
         results = fill_spool(staging.spool, source, self._request.executor, trust_freed=trust_freed)
-        remarks = remarks_of(results)
-        source.conclude(remarks)
-        recordings = [recording for result in results for recording in result.recordings]
-        notes = spooled_notes(staging.spool, source, recordings)
-        inventory = remarks.pop("inventory", None) or source.inventory()
+        source.require_storable(notices_of(results))
+        notes = spooled_notes(staging.spool, source, results)
         drafted.schema = next(iter(notes.values())).schema
-        drafted.origin = remarks | source.origin
-        if "dropped_by_map" in remarks:
-            drafted.origin["dropped_by_map"] = len(remarks["dropped_by_map"])
-        if inventory:
-            paths, digests = zip(*sorted(inventory.items()), strict=True)
-            table = table_bytes(pa.table({"path": paths, "digest": digests}))
-            drafted.source_table = drafted.draft.write(SOURCE_TABLE, [table])
-            drafted.origin["digest"] = digest_of(canonical_json(inventory))
-            drafted.origin |= identical_recordings(recordings)
+        require_same_numbers(drafted.schema.labels, self._request.numbered)
+        drafted.origin, tables = described(source, results)
+        for name, table in tables.items():
+            drafted.side_tables[name] = drafted.draft.write(name, table_blocks(table))
         return notes
 
     def _make_way(self, draft: Draft, notes_fingerprints: Iterable[tuple[str, str]]) -> None:
@@ -233,13 +224,13 @@ class Runner:
             place.version,
             config.recipe,
             drafted.schema,
-            drafted.origin,
+            msgspec.to_builtins(drafted.origin),
             splits,
             (),
         )
         card = self._request.card(manifest)
         side_files = run_all(lambda name: draft.write(name, [card[name]]), card, len(card))
-        side_files += [drafted.source_table] if drafted.source_table else []
+        side_files += drafted.side_tables.values()
         side_files.sort(key=lambda entry: entry.name)
         manifest = dataclasses.replace(manifest, side_files=tuple(side_files))
         draft.finish(manifest, manifest.to_bytes())

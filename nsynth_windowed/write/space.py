@@ -87,7 +87,7 @@ def _need_for_decoding(steps: Sequence[BuildStep], asked: Config) -> Need:
     written = [step.config for step in _local_writes(steps)]
     need, share = Need({*(step.config for step in decodes), *written}), official.share_used(asked)
     for source in (step.source for step in decodes):
-        schema, lengths = Schema(source.audio, source.labels), source.lengths()
+        schema, lengths = Schema(source.audio, source.label_rules.known), source.lengths()
         require_plannable(lengths[: max(1, round(len(lengths) * share))], schema, asked)
         need.notes += shard_bytes(schema, NOTES, lengths)
         longest = shard_bytes(schema, NOTES, lengths.max(keepdims=True))

@@ -20,7 +20,7 @@ from nsynth_windowed.store.folder import shard_name
 from nsynth_windowed.store.manifest import FileEntry, SplitEntry
 from nsynth_windowed.store.notes import MappedNotes, Notes
 from nsynth_windowed.store.records import RecordEncoder
-from nsynth_windowed.store.tables import column, plan_in, read_table, table_bytes, table_of
+from nsynth_windowed.store.tables import column, plan_in, read_table, table_blocks, table_of
 from nsynth_windowed.write.draft import Draft
 from nsynth_windowed.write.executors import Executor, Tasks
 from nsynth_windowed.write.ingest import free_spool_file
@@ -116,7 +116,7 @@ class SplitWriter:
         }
         for name, table in tables.items():
             with writing_to(job.staging.target):
-                Disk(job.staging.done).write(job.table_path(name).name, [table_bytes(table)])
+                Disk(job.staging.done).write(job.table_path(name).name, table_blocks(table))
         return _rebuilt, (job,)
 
     def _part(self, number: int) -> Plan:
@@ -181,8 +181,8 @@ class SplitWriter:
             job.fingerprint,
             notes.fingerprint,
             plan.dropped,
-            draft.write(f"{job.split}.recordings.arrow", [table_bytes(notes.table)], len(notes)),
-            draft.write(f"{job.split}.windows.arrow", [table_bytes(index)], len(plan)),
+            draft.write(f"{job.split}.recordings.arrow", table_blocks(notes.table), len(notes)),
+            draft.write(f"{job.split}.windows.arrow", table_blocks(index), len(plan)),
             shards,
         )
 

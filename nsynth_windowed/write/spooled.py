@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 
@@ -12,11 +13,12 @@ from nsynth_windowed.config import SPLITS
 from nsynth_windowed.errors import SourceError, listing
 from nsynth_windowed.plan.energy import rms_of
 from nsynth_windowed.progress import size_text
-from nsynth_windowed.schema import MOST_RECORDING_BYTES, Label, Schema, Track
-from nsynth_windowed.sources import columns
-from nsynth_windowed.sources.recording import Source
-from nsynth_windowed.store.fingerprint import DIGEST_BYTES
+from nsynth_windowed.schema import MOST_RECORDING_BYTES, Schema, Track
+from nsynth_windowed.sources.recording import Notices, Source, Topic
+from nsynth_windowed.store.fingerprint import DIGEST_BYTES, canonical_json, digest_of
+from nsynth_windowed.store.manifest import MAPPED_TABLE, SOURCE_TABLE
 from nsynth_windowed.store.notes import Notes
+from nsynth_windowed.store.origin import Origin
 from nsynth_windowed.store.tables import label_array
 from nsynth_windowed.write.ingest import PartResult, Spooled
 
@@ -24,15 +26,38 @@ from nsynth_windowed.write.ingest import PartResult, Spooled
 _MOST_UNCOVERED_SAMPLES = 16384
 
 
-def remarks_of(results: Sequence[PartResult]) -> dict[str, dict[str, Any]]:
-    """The details of all remarks, by topic and subject."""
-    remarks: dict[str, dict[str, Any]] = defaultdict(dict)
-    for topic, subject, detail in sorted(r for result in results for r in result.remarks):
-        remarks[topic][subject] = detail
-    return dict(remarks)
+def notices_of(results: Sequence[PartResult]) -> Notices:
+    """The details of all notices, by topic and subject."""
+    notices: dict[Topic, dict[str, Any]] = defaultdict(dict)
+    for topic, subject, detail in sorted(n for result in results for n in result.notices):
+        notices[topic][subject] = detail
+    return dict(notices)
 
 
-def identical_recordings(recordings: Sequence[Spooled]) -> dict[str, list[list[str]]]:
+def described(source: Source, results: Sequence[PartResult]) -> tuple[Origin, dict[str, pa.Table]]:
+    """What the manifest says of a source that has been read, and the side tables about it."""
+    notices = notices_of(results)
+    origin = source.origin.replace(
+        skipped=dict(sorted({**source.origin.skipped, **notices.get("skipped", {})}.items())),
+        absent={**source.origin.absent, **notices.get("absent", {})},
+        doubts=notices.get("doubts", {}),
+        clipped=notices.get("clipped", {}),
+        dropped_by_map=sum(n.topic == "dropped" for result in results for n in result.notices),
+    )
+    tables = {}
+    if inventory := notices.get("input") or source.inventory():
+        paths, digests = zip(*sorted(inventory.items()), strict=True)
+        tables[SOURCE_TABLE] = pa.table({"path": paths, "digest": digests})
+        identical = _identical_recordings([r for result in results for r in result.recordings])
+        origin = origin.replace(digest=digest_of(canonical_json(inventory)), **identical)
+    if origin.map:
+        outcomes = [({r.id: r.labels for r in one.recordings}, one.notices) for one in results]
+        packed = pa.array(map(msgspec.msgpack.encode, outcomes), pa.large_binary())
+        tables[MAPPED_TABLE] = pa.table({"key": [one.key for one in results], "outcome": packed})
+    return origin, tables
+
+
+def _identical_recordings(recordings: Sequence[Spooled]) -> dict[str, list[list[str]]]:
     """The groups of recordings with the same samples: across splits, and within one."""
     alike = defaultdict(list)
     for recording in recordings:
@@ -45,20 +70,33 @@ def identical_recordings(recordings: Sequence[Spooled]) -> dict[str, list[list[s
     return {topic: sorted(groups) for topic, groups in found.items()}
 
 
-def spooled_notes(spool: Path, source: Source, recordings: Sequence[Spooled]) -> dict[str, Notes]:
+def spooled_notes(spool: Path, source: Source, results: Sequence[PartResult]) -> dict[str, Notes]:
     """The recordings of each split, where they lie in the spool."""
+    recordings = [recording for result in results for recording in result.recordings]
     if not recordings:
         raise SourceError("The map dropped every recording. It must return those that it keeps.")
-    recordings = sorted(recordings, key=lambda r: (SPLITS.index(r.split), r.id))
+    recordings.sort(key=lambda r: (SPLITS.index(r.split), r.id))
     for (split, name), count in Counter((r.split, r.id) for r in recordings).items():
         if count > 1:
             raise SourceError(f"{count} recordings of {split} are called {name}. Ids must differ.")
-    lengths = np.array([r.tracks[-1].items for r in recordings])
-    arrays = _array_tracks(recordings)
-    labels = _label_columns(source, recordings)
+    arrays, rows = _array_tracks(recordings), [r.labels for r in recordings]
+    source.label_rules.require_used(set().union(*rows))
+    columns = source.label_rules.columns([r.id for r in recordings], rows)
+    labels = tuple(column.label for column in columns)
     _require_distinct_paths([*(label.name for label in labels), *(track.name for track in arrays)])
-    schema = Schema(source.audio, tuple(labels), _common(lengths.tolist()), arrays)
+    schema = Schema(source.audio, labels, _common([r.tracks[-1].items for r in recordings]), arrays)
 
+    notes, first = {}, 0
+    for split, count in Counter(r.split for r in recordings).items():
+        some, first = slice(first, first + count), first + count
+        values = {label.name: label_array(label, values[some]) for label, values in columns}
+        notes[split] = _notes(spool, schema, recordings[some], values)
+    return notes
+
+
+def _notes(
+    spool: Path, schema: Schema, recordings: Sequence[Spooled], labels: dict[str, pa.Array]
+) -> Notes:
     table = {"id": pa.array([r.id for r in recordings], pa.string())}
     for number, track in [*enumerate(schema.tracks.values())][::-1]:
         spooled = [r.tracks[number] for r in recordings]
@@ -66,17 +104,12 @@ def spooled_notes(spool: Path, source: Source, recordings: Sequence[Spooled]) ->
         table[track.column("digest")] = pa.array(
             [t.digest for t in spooled], pa.binary(DIGEST_BYTES)
         )
-    whole = pa.table(table | {label.name: values for label, values in labels.items()})
+    lengths = np.array([r.tracks[-1].items for r in recordings])
     rms = rms_of(np.array([r.energy for r in recordings]), lengths * schema.audio.channels)
     offset = np.array([r.tracks[-1].offset for r in recordings])
-
-    notes, splits = {}, np.array([r.split for r in recordings])
-    for split in dict.fromkeys(splits.tolist()):
-        rows = np.flatnonzero(splits == split)
-        names, file = np.unique([recordings[row].file for row in rows], return_inverse=True)
-        paths = tuple(spool / name for name in names)
-        notes[split] = Notes(schema, whole.take(rows), rms[rows], paths, file, offset[rows])
-    return notes
+    names, file = np.unique([r.file for r in recordings], return_inverse=True)
+    paths = tuple(spool / name for name in names)
+    return Notes(schema, pa.table(table | labels), rms, paths, file, offset)
 
 
 def _common(values: Sequence[int]) -> int | None:
@@ -128,24 +161,6 @@ def _require_plausible(recording: Spooled) -> None:
             f"{recording.id} takes {size_text(size)} with its arrays, and a record holds "
             f"{size_text(MOST_RECORDING_BYTES)}. Split it, or store smaller arrays."
         )
-
-
-def _label_columns(source: Source, recordings: Sequence[Spooled]) -> dict[Label, pa.Array]:
-    """Each label with its stored values. One that the source declares keeps its type if it can."""
-    declared = {label.name: label for label in source.labels}
-    present = set().union(*(r.labels.keys() for r in recordings))
-    asked = source.origin.get("settings", {}).get("columns", {})
-    found = {}
-    for name in [*(name for name in declared if name in present), *sorted(present - set(declared))]:
-        given = [r.labels.get(name) for r in recordings]
-        label = declared.get(name)
-        values = columns.stored_values(label, given) if label else None
-        if not label or values is None:
-            label, typed = columns.from_values(name, given, None if label else asked.get(name))
-            values = columns.stored_values(label, typed)
-        assert values is not None
-        found[label] = label_array(label, values)
-    return found
 
 
 def _require_distinct_paths(names: Sequence[str]) -> None:

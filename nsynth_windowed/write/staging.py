@@ -21,6 +21,9 @@ from nsynth_windowed.store.directory import Directory, Disk, discard, sync
 from nsynth_windowed.store.locations import REPLACED, staging_of
 from nsynth_windowed.write.lock import incapable
 
+# In the spool: a try has run a map that may differ from the one that made the stored data.
+MAPPED_ANEW = ".mapped-anew"
+
 
 @dataclass(frozen=True)
 class Staging:
@@ -85,6 +88,7 @@ class Staging:
     def close(self) -> None:
         """Delete the staging, unless it holds finished work that is not yet in place."""
         has_work = any(self.done.glob("*.json")) or any(self.spool.glob("*.msgpack"))
+        has_work = has_work or (self.spool / MAPPED_ANEW).exists()
         if (
             self.replaced.exists()
             or not self.out.path.exists()

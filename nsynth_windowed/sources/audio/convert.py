@@ -2,14 +2,15 @@
 
 import itertools
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 import soxr
 
 from nsynth_windowed.progress import size_text
 from nsynth_windowed.schema import MOST_RECORDING_BYTES, Array, AudioFormat, to_float32, to_int16
-from nsynth_windowed.sources.audio.decode import Excerpt, Header
-from nsynth_windowed.sources.recording import BadRecording, Remark
+from nsynth_windowed.sources.audio.decode import Doubt, Excerpt, Header
+from nsynth_windowed.sources.recording import BadRecording, Notice
 
 # 5.1 to stereo: front at 1, centre and surround at -3 dB, no bass channel; scaled not to clip.
 _SURROUND = np.array([[1, 0], [0, 1], [0.707, 0.707], [0, 0], [0.707, 0], [0, 0.707]]) / 2.414
@@ -44,36 +45,42 @@ def _require_fit(frames: int, audio: AudioFormat) -> None:
         )
 
 
-class Conversion:
-    """The blocks of one recording in a format. Once they are read, it knows what was lost."""
+def convert(
+    items: Iterable[Excerpt | Doubt], audio: AudioFormat, name: str
+) -> Iterator[Array | Notice]:
+    """One recording's samples in a format, and then what the report should say of them."""
+    return _Conversion(audio).run(items, name)
 
-    def __init__(self, excerpts: Iterable[Excerpt], audio: AudioFormat) -> None:
-        self._excerpts, self._audio = excerpts, audio
-        self._clipped = self._formats = 0
+
+class _Conversion:
+    """Converts blocks, and counts what they lose."""
+
+    def __init__(self, audio: AudioFormat) -> None:
+        self._audio, self._clipped = audio, 0
         self._peak = self._unmixed_peak = 0.0
 
-    def remarks(self, name: str, doubts: Iterable[str] = ()) -> Iterator[Remark]:
-        """What the report should say of the recording."""
-        doubts = list(dict.fromkeys(doubts))[:3]
-        if self._formats > 1:
-            doubts.append("changes its rate or channels midway")
-        if self._peak < _CANCELLED * self._unmixed_peak:
-            doubts.append("has channels that cancel each other in mono")
-        if doubts:
-            yield Remark("doubts", name, "; ".join(doubts))
-        if self._clipped:
-            yield Remark("clipped", name, self._clipped)
-
-    def __iter__(self) -> Iterator[Array]:
-        frames = 0
-        for (rate, channels), excerpts in itertools.groupby(self._excerpts, _format_of):
-            self._formats += 1
-            for block in self._convert(excerpts, rate, channels):
+    def run(self, items: Iterable[Any], name: str) -> Iterator[Array | Notice]:
+        frames = formats = 0
+        doubts: list[str] = []
+        for form, group in itertools.groupby(items, _format_of):
+            if not form:
+                doubts = list(dict.fromkeys(doubt.text for doubt in group))[:3]
+                continue
+            formats += 1
+            for block in self._convert(group, *form):
                 frames += len(block)
                 _require_fit(frames, self._audio)
                 yield block
         if not frames:
             raise BadRecording("empty")
+        if formats > 1:
+            doubts.append("changes its rate or channels midway")
+        if self._peak < _CANCELLED * self._unmixed_peak:
+            doubts.append("has channels that cancel each other in mono")
+        if doubts:
+            yield Notice("doubts", name, "; ".join(doubts))
+        if self._clipped:
+            yield Notice("clipped", name, self._clipped)
 
     def _convert(self, excerpts: Iterable[Excerpt], rate: int, channels: int) -> Iterator[Array]:
         audio = self._audio
@@ -121,8 +128,8 @@ class Conversion:
         return _interleaved(to_int16(block) if self._audio.precision == "int16" else block)
 
 
-def _format_of(excerpt: Excerpt) -> tuple[int, int]:
-    return excerpt.rate, excerpt.samples.shape[1]
+def _format_of(item: Excerpt | Doubt) -> tuple[int, int] | None:
+    return None if isinstance(item, Doubt) else (item.rate, item.samples.shape[1])
 
 
 def _peak(block: Array) -> float:

@@ -121,6 +121,12 @@ class Excerpt(NamedTuple):
     speakers: tuple[str, ...] = ()
 
 
+class Doubt(NamedTuple):
+    """Something that is odd about a file, and yet loses no samples."""
+
+    text: str
+
+
 class _Nameless:
     """A file without its name, from which FFmpeg would guess its format."""
 
@@ -190,8 +196,8 @@ def _sound_file(file: BinaryIO) -> Any:
     return soundfile.SoundFile(os.dup(file.fileno()))
 
 
-def decode(path: Path, header: Header, doubts: list[str]) -> Iterator[Excerpt]:
-    """All samples of a file. Whatever is odd about it, and yet loses none, is added to `doubts`."""
+def decode(path: Path, header: Header) -> Iterator[Excerpt | Doubt]:
+    """All samples of a file, and then any doubts of them."""
     with _opened(path) as file:
         if header.is_plain:
             with _sound_file(file) as sound:
@@ -199,7 +205,7 @@ def decode(path: Path, header: Header, doubts: list[str]) -> Iterator[Excerpt]:
                 while len(block := sound.read(_BLOCK_FRAMES, dtype, always_2d=True)):
                     yield Excerpt(block, sound.samplerate)
             return
-        doubts.extend(filter(None, [check_extent(file).doubt]))
+        doubts = list(filter(None, [check_extent(file).doubt]))
         with _container(file) as container:
             stream, seconds = container.streams.audio[0], 0.0
             if len(container.streams.audio) > 1:
@@ -210,6 +216,7 @@ def decode(path: Path, header: Header, doubts: list[str]) -> Iterator[Excerpt]:
                 seconds += len(excerpt.samples) / excerpt.rate
                 yield excerpt
             _check_length(container, seconds, doubts)
+    yield from map(Doubt, doubts)
 
 
 def _frames(container: Any, file: BinaryIO, doubts: list[str]) -> Iterator[Any]:

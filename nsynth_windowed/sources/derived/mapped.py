@@ -1,123 +1,237 @@
-"""A source whose recordings pass through a user's function."""
+"""A source whose recordings pass through a user's function.
+
+Nothing can show that a function is unchanged, with all that it calls and reads. So its earlier
+results are kept only on the user's word, or by the version of the built-in one.
+"""
 
 import functools
-import inspect
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
-from typing import Any
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 
-from nsynth_windowed.errors import SourceError, option
-from nsynth_windowed.schema import Array, AudioFormat, Frames, Label, nest, to_float32
-from nsynth_windowed.sources.audio.convert import Conversion
+from nsynth_windowed.errors import SourceError, listing, option
+from nsynth_windowed.plan.order import hash_texts
+from nsynth_windowed.schema import UNLABELLED, Array, AudioFormat, Frames, Label, nest, to_float32
+from nsynth_windowed.sources.audio.convert import convert
 from nsynth_windowed.sources.audio.decode import Excerpt
-from nsynth_windowed.sources.columns import stored_values
-from nsynth_windowed.sources.derived.values import id_text, labels_of, samples_of
+from nsynth_windowed.sources.collection import Collection
+from nsynth_windowed.sources.derived import pitch
+from nsynth_windowed.sources.label_types import Value
 from nsynth_windowed.sources.recording import (
     BadRecording,
+    Item,
+    Notice,
+    Notices,
     Part,
+    Reader,
     Recording,
-    Remark,
-    Remarks,
     Source,
 )
+from nsynth_windowed.sources.settings import Settings
+from nsynth_windowed.sources.stored import Earlier, StoredRecording
+from nsynth_windowed.sources.values import features_of, id_text, samples_of
 from nsynth_windowed.store.fingerprint import digest_of
+from nsynth_windowed.store.origin import MapName
+from nsynth_windowed.threads import thread_map
 
-Function = Callable[[dict[str, Any]], Mapping[str, Any] | None]
+
+@dataclass(frozen=True)
+class Map:
+    """A function, and how it is to be called.
+
+    Attributes:
+        batch: How many recordings it takes at once, in a list. None if it takes one by itself.
+        is_unchanged: The user's word that it is the one that made any earlier results.
+    """
+
+    function: Callable[[Any], Any]
+    batch: int | None = None
+    is_unchanged: bool = False
+
+    @property
+    def name(self) -> MapName:
+        function = self.function
+        while isinstance(function, functools.partial):
+            function = function.func
+        named = function if hasattr(function, "__qualname__") else type(function)
+        is_built_in = self.function is pitch.f0_and_loudness
+        return MapName(named.__qualname__, pitch.VERSION if is_built_in else None)
 
 
 class Mapped(Source):
-    """What a function makes of each recording of another source. None drops the recording."""
+    """What a map makes of each recording of a collection."""
 
-    def __init__(self, source: Source, function: Function) -> None:
-        self._source = source
-        self.audio, self.labels, self.sound_share = source.audio, source.labels, source.sound_share
-        self.origin = source.origin
-        self.origin["map"] = _identity(function)
-        self._apply = _Application(function, source.audio, source.labels)
+    def __init__(self, source: Collection, map_: Map, earlier: Earlier) -> None:
+        self._source, self._map, self._earlier = source, map_, earlier
+        self.audio, self.label_rules = source.audio, source.label_rules
+        self.sound_share, self.batch = source.sound_share, map_.batch or 1
+        self.origin = source.origin.replace(map=map_.name)
+        self.is_repeatable = map_.is_unchanged or bool(map_.name.version)
 
     def lengths(self) -> Array:
         return self._source.lengths()
 
-    def inventory(self) -> dict[str, str]:
+    def inventory(self) -> Mapping[str, str]:
         return self._source.inventory()
 
-    def conclude(self, remarks: Remarks) -> None:
-        self._source.conclude(remarks)
+    def require_storable(self, notices: Notices) -> None:
+        self._source.require_storable(notices)
+
+    def reader(self) -> Reader:
+        known = {label.name: label for label in self.label_rules.known}
+        return _Application(self._map, self.audio, known, self.label_rules.settings)
 
     def parts(self) -> list[Part]:
-        code = self.origin["map"]["code"]
-        return [
-            Part(f"{part.key} {code}", functools.partial(self._apply.read, part.read), part.size)
-            for part in self._source.parts()
-        ]
+        parts, rules = [], self.label_rules
+        classes = [label for label in rules.known if label.names]
+        shared = self.origin.map, rules.settings.columns, [(k.kind, k.shape) for k in rules.known]
+        pairs = zip(self._source.entries, self._source.parts(), strict=True)
+        for entry, part in sorted(pairs, key=lambda pair: pair[0].split):
+            # The function sees a class as its number, which other recordings decide.
+            numbers = [_numbers(label, entry.labels[label.name]) for label in classes]
+            key = digest_of(ascii((part.key, shared, numbers)).encode())
+            parts.append(Part(key, part.read, part.size, self._stored(key, entry.split)))
+        return parts
+
+    def _stored(self, key: str, split: str) -> Callable[[], list[Item] | None] | None:
+        if key not in self._earlier.mapped:
+            return None
+        outcome = msgspec.msgpack.decode(self._earlier.mapped[key], type=Outcome)
+        stored = [self._earlier.recordings.get(name, {}).get(split) for name in outcome.labels]
+        return functools.partial(_read_stored, outcome, stored)
 
 
-def _identity(function: Any) -> dict[str, str]:
-    """A function's name, and a digest of its text. What it calls or reads is not in either."""
-    while isinstance(function, functools.partial):
-        function = function.func
-    named = function if hasattr(function, "__qualname__") else type(function)
-    code = getattr(named, "__code__", None)
-    text = repr((code.co_code, code.co_names)) if code else ""
-    with suppress(OSError, TypeError):
-        text = inspect.getsource(named)
-    return {"function": named.__qualname__, "code": digest_of(text.encode())}
+class Outcome(NamedTuple):
+    """All that a map made of one input, apart from the samples and arrays. `labels` go by id."""
+
+    labels: dict[str, dict[str, Any]]
+    notices: list[Notice]
 
 
+def _read_stored(outcome: Outcome, stored: Sequence[StoredRecording | None]) -> list[Item] | None:
+    items: list[Item] = list(outcome.notices)
+    for (name, labels), one in zip(outcome.labels.items(), stored, strict=True):
+        if not one or not one.is_intact():
+            return None
+        items.append(Recording(one.split.name, name, one.blocks(), labels, one.arrays()))
+    return items
+
+
+def _numbers(label: Label, value: Any) -> list[int]:
+    """The numbers of a value's classes."""
+    names = value if label.kind == "classes" else [value]
+    return [label.number_of[name.lower()] for name in names if name]
+
+
+def _as_served(label: Label, value: Value) -> Any:
+    if label.kind == "text":
+        return str(value).encode()
+    if label.kind == "classes":
+        flags = np.zeros(label.classes, bool)
+        flags[_numbers(label, value)] = True
+        return flags
+    if label.names or value == "":
+        return np.int64(min(_numbers(label, value), default=UNLABELLED))
+    return label.dtype(value)
+
+
+class _Input(NamedTuple):
+    """A decoded recording, the dict that the function gets, and what was noticed on the way.
+
+    Attributes:
+        seed: None if a label of the user's has that name.
+    """
+
+    recording: Recording
+    given: dict[str, Any]
+    seed: int | None
+    notices: list[Notice]
+
+
+@dataclass(frozen=True)
 class _Application:
-    """Calls the function with a recording as `notes` serves it, and takes its result back."""
+    """A reader that calls a map with recordings as `notes` serves them, and checks its results."""
 
-    def __init__(self, function: Function, audio: AudioFormat, labels: tuple[Label, ...]) -> None:
-        self._function, self._audio = function, audio
-        self._labels = {label.name: label for label in labels}
+    map: Map
+    audio: AudioFormat
+    labels: Mapping[str, Label]
+    settings: Settings
 
-    def read(
-        self, read: Callable[[], Iterator[Recording | Remark]]
-    ) -> Iterator[Recording | Remark]:
-        for item in read():
-            if isinstance(item, Remark):
-                yield item
-                continue
-            try:
-                stored = np.concatenate(list(item.blocks))
-            except BadRecording as problem:
-                yield Remark("skipped", item.id, str(problem))
-                continue
-            yield from self._call(item, stored.reshape(len(stored), -1))
+    def __call__(self, parts: Sequence[Part]) -> Iterator[Iterable[Item]]:
+        size = self.map.batch or 1
+        # While a model works on one batch, the next is decoded.
+        loaded = thread_map(self._load, parts, 1, size) if size > 1 else map(self._load, parts)
+        for batch in itertools.batched(loaded, size, strict=False):
+            inputs = [one for one in batch if isinstance(one, _Input)]
+            # An id is unique only within its split.
+            calls = itertools.groupby(inputs, lambda one: one.recording.split)
+            results = (result for _, some in calls for result in self._results(list(some)))
+            for one in batch:
+                yield self._items(one, next(results)) if isinstance(one, _Input) else one
 
-    def _served(self, name: str, value: Any) -> Any:
-        label = self._labels.get(name)
-        if isinstance(value, Frames):
-            return Frames(value.values.copy(), value.hop)
-        if label is None or isinstance(value, np.ndarray):
-            return value.copy() if isinstance(value, np.ndarray) else value
-        if label.kind == "text":
-            return value if isinstance(value, bytes) else value.encode()
-        if label.kind == "classes" or (label.kind == "class" and isinstance(value, str)):
-            value = (stored_values(label, [value]) or [value])[0]
-        return np.array(value, label.dtype)[()]
-
-    def _call(self, recording: Recording, stored: Array) -> Iterator[Recording | Remark]:
-        name, audio = recording.id, self._audio
-        samples = to_float32(stored[:, 0] if audio.channels == 1 else stored)
-        given = {key: self._served(key, value) for key, value in recording.labels.items()}
-        given |= {"id": name.encode(), "audio": samples, "sample_rate": audio.rate}
+    def _load(self, part: Part) -> _Input | list[Item]:
+        """A part's recording for the function, or its items if there is nothing to map."""
+        stored = part.stored() if part.stored else None
+        if stored is not None:
+            return stored
+        (recording,) = part.read()
+        assert isinstance(recording, Recording)
         try:
-            result = self._function(nest(given))
+            blocks = list(recording.blocks)
+        except BadRecording as problem:
+            return [Notice("skipped", recording.id, str(problem))]
+        samples = np.concatenate([one for one in blocks if not isinstance(one, Notice)])
+        given = {key: _as_served(self.labels[key], one) for key, one in recording.labels.items()}
+        for key, one in recording.arrays.items():
+            given[key] = (
+                Frames(one.values.copy(), one.hop) if isinstance(one, Frames) else one.copy()
+            )
+        given = nest(given)
+        seed = None if "seed" in given else int(hash_texts("map", [recording.id])[0]) >> 32
+        given = {"seed": seed} | given
+        given["id"], given["sample_rate"] = recording.id.encode(), self.audio.rate
+        given["audio"] = to_float32(samples[:, 0] if self.audio.channels == 1 else samples)
+        return _Input(recording, given, seed, [one for one in blocks if isinstance(one, Notice)])
+
+    def _results(self, inputs: Sequence[_Input]) -> list[list[Any]]:
+        """For each input, the recordings that the function has made of it."""
+        names = [one.recording.id for one in inputs]
+        subject = f"recording{'s' if names[1:] else ''} {listing(names, 8)}"
+        try:
+            if not self.map.batch:
+                return [_listed(self.map.function(inputs[0].given))]
+            returned = self.map.function([one.given for one in inputs])
+            is_list = isinstance(returned, Iterable) and not isinstance(returned, Mapping)
+            results = list(map(_listed, returned)) if is_list else None
         except Exception as error:
             raise SourceError(
-                f"The map failed on the recording {name}: {type(error).__name__}: {error}. "
-                "Finished work is kept for the next try."
+                f"The map failed on the {subject}: {type(error).__name__}: {error}."
             ) from error
-        if result is None:
-            yield Remark("dropped_by_map", name, True)
-            return
+        paired = None if results is None else _paired(names, results)
+        if paired is None:
+            raise SourceError(
+                f"For the {subject}, the map's results cannot be told apart. Return a list with an "
+                "item for each, in their order: a recording, None, or a list of recordings."
+            )
+        return paired
+
+    def _items(self, source: _Input, results: Sequence[Any]) -> list[Item]:
+        name = source.recording.id
+        made = [self._recording(source, result) for result in results]
+        if len({one.id for one in made}) < len(made):
+            raise SourceError(f"The map's results for {name} have the same id. Give each its own.")
+        return [*source.notices, *made] if made else [Notice("dropped", name, True)]
+
+    def _recording(self, source: _Input, result: Any) -> Recording:
+        name, audio = source.recording.id, self.audio
         if not isinstance(result, Mapping) or "audio" not in result:
             raise SourceError(
                 f"For the recording {name}, the map returned no dict with 'audio'. Return the "
-                "recording with your changes, as in `recording | {...}`, or None to drop it."
+                "recording with your changes, as in `recording | {...}`, a list of such, or None."
             )
         result = dict(result)
         rate, samples = result.pop("sample_rate", audio.rate), samples_of(result["audio"], name)
@@ -127,16 +241,29 @@ class _Application:
                 f" in place of {audio}. Convert with {option('rate')} and {option('channels')}, "
                 "which apply before the map."
             )
-        labels = labels_of(result, name)
-        for key, label in self._labels.items():
-            if key == "sample_rate":
-                labels[key] = recording.labels[key]
-            elif label.kind == "classes" and isinstance(labels.get(key), np.ndarray):
-                labels[key] = labels[key].tolist()
-        conversion = Conversion([Excerpt(samples, audio.rate)], audio)
+        if type(result.get("seed")) is int and result["seed"] == source.seed:
+            del result["seed"]
+        if "sample_rate" in self.labels:  # A label of that name had to make way.
+            result["sample_rate"] = source.recording.labels["sample_rate"]
+        labels, arrays = features_of(result, name, self.settings, self.labels)
+        new_name = id_text(result.get("id", name))
         try:
-            blocks = list(conversion)
+            blocks = list(convert([Excerpt(samples, audio.rate)], audio, new_name))
         except BadRecording as problem:
             raise SourceError(f"The audio that the map returned for {name}: {problem}.") from None
-        yield Recording(recording.split, id_text(result.get("id", name)), blocks, labels)
-        yield from conversion.remarks(name)
+        return Recording(source.recording.split, new_name, blocks, labels, arrays)
+
+
+def _listed(result: Any) -> list[Any]:
+    """A function's result for one recording, as a list of recordings."""
+    is_several = isinstance(result, list | tuple | Iterator)
+    return [one for one in (result if is_several else [result]) if one is not None]
+
+
+def _paired(names: Sequence[str], results: Sequence[list[Any]]) -> list[list[Any]] | None:
+    """A batch's results in the order of its inputs: by id if they kept theirs, else by place."""
+    made = [one for result in results for one in result]
+    ids = [id_text(one.get("id", "")) if isinstance(one, Mapping) else "" for one in made]
+    if set(ids) <= set(names):
+        return [[one for one, own in zip(made, ids, strict=True) if own == name] for name in names]
+    return list(results) if len(results) == len(names) else None

@@ -8,6 +8,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from nsynth_windowed.errors import UsageError, option
 from nsynth_windowed.schema import Array, Frames
 
+# Raised whenever results change, since builds keep those of the same version.
+VERSION = 1
 FRAMES_PER_SECOND = 250
 _RATE = 16000
 _HOP = _RATE // FRAMES_PER_SECOND

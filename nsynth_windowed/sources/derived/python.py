@@ -5,7 +5,7 @@ import os
 import pickle
 import uuid
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -22,25 +22,29 @@ from nsynth_windowed.errors import (
     writing_to,
 )
 from nsynth_windowed.progress import bar
-from nsynth_windowed.schema import Array, Frames, Label
-from nsynth_windowed.sources import columns
-from nsynth_windowed.sources.audio.decode import Excerpt, Header, as_samples, read_header
-from nsynth_windowed.sources.collection import (
-    AudioFile,
-    Collection,
-    Entry,
-    Sound,
-    file_digest,
-    identity_now,
+from nsynth_windowed.schema import Array, Label, flatten
+from nsynth_windowed.sources.audio.decode import (
+    DECODER,
+    Doubt,
+    Excerpt,
+    Header,
+    as_samples,
+    read_header,
 )
-from nsynth_windowed.sources.derived.prepared import Picked, picked_entries, provenance
-from nsynth_windowed.sources.derived.values import id_text, labels_of, samples_of
+from nsynth_windowed.sources.audio.file import AudioFile, file_digest, identity_now
+from nsynth_windowed.sources.collection import Collection, Entry
+from nsynth_windowed.sources.derived.picked import Picked
+from nsynth_windowed.sources.label_types import LabelRules
 from nsynth_windowed.sources.layout.splits import by_ratios, meaning
-from nsynth_windowed.sources.recording import BadRecording
+from nsynth_windowed.sources.recording import Arrays, BadRecording
 from nsynth_windowed.sources.settings import Settings
+from nsynth_windowed.sources.values import features_of, id_text, samples_of
 from nsynth_windowed.store.directory import local_path
 from nsynth_windowed.store.fingerprint import digest_of
+from nsynth_windowed.store.origin import Origin
 
+# Its last number counts changes to how objects are digested.
+_DECODER = f"{DECODER}, objects 2"
 Group = Picked | Iterable[Mapping[str, Any]]
 
 
@@ -58,15 +62,11 @@ class _Kept:
     digest: str
     file: AudioFile | None
 
-    def read(self, doubts: list[str], arrays: dict[str, Any]) -> Iterator[Excerpt]:
+    def read(self) -> tuple[Iterable[Excerpt | Doubt], Arrays]:
         with self.path.open("rb") as scratch:
             scratch.seek(self.offset)
-            samples, kept = pickle.load(scratch)
-        arrays.update(kept)
-        if self.file:
-            yield from self.file.read(doubts, arrays)
-        else:
-            yield Excerpt(samples, self.header.rate)
+            samples, arrays = pickle.load(scratch)
+        return self.file.read()[0] if self.file else [Excerpt(samples, self.header.rate)], arrays
 
 
 class Objects(Collection):
@@ -75,68 +75,112 @@ class Objects(Collection):
     def __init__(
         self, groups: list[tuple[str | None, Group]], settings: Settings, scratch: Path
     ) -> None:
-        settings.refuse(("labels", "header", "split_of"), "a source that is not files")
         if settings.splits and (len(groups) > 1 or groups[0][0]):
             raise UsageError(
                 f"The source has splits of its own, and {option('splits')} gives ratios too. Drop "
                 "that, or take a single split as the source, as in nsynth_windowed/notes_test."
             )
-        picks = [group for _, group in groups if isinstance(group, Picked)]
-        if picks and not settings.precision:
-            settings = settings.inheriting({"precision": picks[0].split.schema.audio.precision})
-        self._problems: dict[str, str] = {}
+        picks = [group.split for _, group in groups if isinstance(group, Picked)]
+        known = _joined_labels([pick.schema.labels for pick in picks])
         entries: list[Entry] = []
+        bad: dict[str, str] = {}
         for split, group in groups:
             if isinstance(group, Picked):
-                entries += picked_entries(group, split, settings)
+                entries += group.entries(split, settings)
             else:
-                entries += self._keep_all(group, split, settings, scratch)
+                taken, problems = _take_all(group, split, settings, known, scratch)
+                entries, bad = entries + taken, bad | problems
         _require_distinct(entries)
-        labels = _common_labels(picks) or _labels_by_values(entries, settings)
-        super().__init__(entries, labels, self._problems, {}, settings, "the source")
-        kinds = [pick.split.folder.manifest.source["kind"] for pick in picks]
-        self.origin |= {
-            "kind": _derived_kind(kinds),
-            "from": [provenance(g) if isinstance(g, Picked) else "an iterable" for _, g in groups],
-        }
+        origin = Origin(
+            _derived_kind([pick.folder.manifest.origin.kind for pick in picks]),
+            decoder=_DECODER,
+            parents=[g.parent if isinstance(g, Picked) else "an iterable" for _, g in groups],
+            skipped=bad,
+        )
+        arrays = (track.name for pick in picks for track in pick.schema.arrays)
+        skipped = frozenset(name for name in arrays if settings.kind(name) == "skip")
+        rules = LabelRules(tuple(known.values()), settings, skipped)
+        has_floats = any(pick.schema.audio.precision == "float32" for pick in picks)
+        super().__init__(
+            entries, rules, origin, {}, "the source", "float32" if has_floats else "int16"
+        )
+        self._known = ascii(known)
 
-    def inventory(self) -> dict[str, str]:
+    def inventory(self) -> Mapping[str, str]:
+        # A map sees the numbers that a parent has for its classes.
+        known = digest_of(self._known.encode())
         return {
-            entry.name: digest_of(ascii((entry.sound.digest, entry.split, entry.labels)).encode())
-            for entry in self.entries
+            one.name: digest_of(ascii((one.sound.digest, one.split, one.labels, known)).encode())
+            for one in self.entries
         }
 
-    def _keep_all(
-        self, recordings: Iterable[Any], split: str | None, settings: Settings, scratch: Path
-    ) -> list[Entry]:
-        """Go through an iterable, once. It may give the same dict or array again and again."""
-        scratch.mkdir(parents=True, exist_ok=True)
-        path, found = scratch / uuid.uuid4().hex, []
-        with path.open("wb") as file, bar("Taking recordings", None, " recordings") as progress:
-            for number, recording in enumerate(recordings):
-                if not isinstance(recording, Mapping) or not {"id", "audio"} <= recording.keys():
-                    raise SourceError(
-                        f"Item {number} of the source is not a dict with the keys 'id' and "
-                        "'audio'. Every recording needs both."
-                    )
-                name, rest = id_text(recording["id"]), dict(recording)
-                own_split = _split_named(rest.pop("split"), name) if "split" in rest else None
-                try:
-                    found.append((name, split or own_split, *_keep(rest, name, file)))
-                except BadRecording as problem:
-                    self._problems[name] = str(problem)
-                progress.update()
-        if not found and not self._problems:
-            raise SourceError("The source gave no recordings. A generator can be used only once.")
-        splits = [own or "train" for _, own, _, _ in found]
-        if settings.splits:
-            if set(splits) != {"train"}:
-                raise UsageError(f"The recordings name their splits. Drop {option('splits')}.")
-            splits = by_ratios([name for name, *_ in found], settings.splits)
-        return [
-            Entry(f"{split}/{name}", name, split, labels, sound)
-            for (name, _, labels, sound), split in zip(found, splits, strict=True)
-        ]
+
+def _joined_labels(schemas: Iterable[Iterable[Label]]) -> dict[str, Label]:
+    """The labels of several datasets. The first one's classes keep their numbers."""
+    known: dict[str, Label] = {}
+    for label in (label for labels in schemas for label in labels):
+        first = known.setdefault(label.name, label)
+        if first.names:
+            names = list(dict.fromkeys([*first.names, *label.names]))
+            known[label.name] = Label.of_names(label.name, names, first.kind)
+    return known
+
+
+def _take_all(
+    recordings: Iterable[Any],
+    split: str | None,
+    settings: Settings,
+    known: Mapping[str, Label],
+    scratch: Path,
+) -> tuple[list[Entry], dict[str, str]]:
+    """An iterable's recordings, and what is wrong with the bad ones, by id.
+
+    It is gone through once, and may give the same dict or array again and again.
+    """
+    scratch.mkdir(parents=True, exist_ok=True)
+    path, found, bad = scratch / uuid.uuid4().hex, [], {}
+    with path.open("wb") as file, bar("Taking recordings", None, " recordings") as progress:
+        for number, recording in enumerate(recordings):
+            if not isinstance(recording, Mapping) or not {"id", "audio"} <= recording.keys():
+                raise SourceError(
+                    f"Item {number} of the source is not a dict with the keys 'id' and "
+                    "'audio'. Every recording needs both."
+                )
+            name, rest = id_text(recording["id"]), dict(recording)
+            own_split = _split_named(rest.pop("split"), name) if "split" in rest else None
+            rate = rest.pop("sample_rate", None)
+            _require_one_meaning(rest, name, known)
+            labels, arrays = features_of(rest, name, settings, known)
+            try:
+                sound = _keep(rest["audio"], rate, arrays, name, file)
+                found.append((name, split or own_split or "train", labels, sound))
+            except BadRecording as problem:
+                bad[name] = str(problem)
+            progress.update()
+    if not found and not bad:
+        raise SourceError("The source gave no recordings. A generator can be used only once.")
+    splits = [own for _, own, _, _ in found]
+    if settings.splits:
+        if set(splits) != {"train"}:
+            raise UsageError(f"The recordings name their splits. Drop {option('splits')}.")
+        splits = by_ratios([name for name, *_ in found], settings.splits)
+    entries = [
+        Entry(f"{split}/{name}", name, split, labels, sound)
+        for (name, _, labels, sound), split in zip(found, splits, strict=True)
+    ]
+    return entries, bad
+
+
+def _require_one_meaning(
+    recording: Mapping[str, Any], name: str, known: Mapping[str, Label]
+) -> None:
+    for key, value in flatten(recording).items() if known else ():
+        is_number = isinstance(value, int | np.integer)
+        if key in known and is_number and value in known[key].misleading_numbers:
+            raise SourceError(
+                f"The label {key!r} of {name} is {value}, which could be a class's number or "
+                "another's name. Give the name as text."
+            )
 
 
 def _split_named(value: Any, name: str) -> str:
@@ -146,9 +190,8 @@ def _split_named(value: Any, name: str) -> str:
     return str(split)
 
 
-def _keep(recording: dict[str, Any], name: str, scratch: BinaryIO) -> tuple[dict[str, Any], Sound]:
-    """A recording's plain labels, and its sound, whose arrays are written to the scratch file."""
-    audio, rate = recording["audio"], recording.pop("sample_rate", None)
+def _keep(audio: Any, rate: Any, arrays: Arrays, name: str, scratch: BinaryIO) -> _Kept:
+    """A recording's sound, whose samples and arrays are written to the scratch file."""
     samples: Array | None = None
     file = None
     if isinstance(audio, str | os.PathLike):
@@ -167,10 +210,6 @@ def _keep(recording: dict[str, Any], name: str, scratch: BinaryIO) -> tuple[dict
             raise SourceError(f"The audio of {name} is an array, so it needs a 'sample_rate' too.")
         rate = whole_number(f"The sample_rate of {name}", rate, 1)
         header = Header(rate, samples.shape[1], len(samples))
-    labels = labels_of(recording, name)
-    arrays = {
-        k: labels.pop(k) for k, v in list(labels.items()) if isinstance(v, np.ndarray | Frames)
-    }
     content = io.BytesIO()
     pickler = pickle.Pickler(content, protocol=5)
     pickler.fast = True  # Without its memo, equal values give equal bytes.
@@ -180,38 +219,13 @@ def _keep(recording: dict[str, Any], name: str, scratch: BinaryIO) -> tuple[dict
     with writing_to(scratch.name):
         scratch.write(content.getbuffer())
         scratch.flush()
-    return labels, kept
+    return kept
 
 
 def _require_distinct(entries: list[Entry]) -> None:
     for name, count in Counter(entry.name for entry in entries).items():
         if count > 1:
             raise SourceError(f"The source has {count} recordings called {name}. Ids must differ.")
-
-
-def _common_labels(picks: list[Picked]) -> tuple[Label, ...]:
-    labels = {pick.split.schema.labels for pick in picks}
-    if len(labels) > 1:
-        differing = set.union(*map(set, labels)) - set.intersection(*map(set, labels))
-        raise UsageError(
-            "The selections come from datasets whose labels or class numbers differ: "
-            f"{listing(sorted({label.name for label in differing}))}. Give them as one iterable "
-            "of recordings, with the classes by name."
-        )
-    return labels.pop() if labels else ()
-
-
-def _labels_by_values(entries: list[Entry], settings: Settings) -> tuple[Label, ...]:
-    """Tell each label's type by its values, and put those values in the form that it takes."""
-    labels = []
-    for name in sorted({name for entry in entries for name in entry.labels}):
-        given = [entry.labels.pop(name, None) for entry in entries]
-        if settings.columns.get(name.lower()) != "skip":
-            label, values = columns.from_values(name, given, settings.columns.get(name.lower()))
-            labels.append(label)
-            for entry, value in zip(entries, values, strict=True):
-                entry.labels[name] = value
-    return tuple(labels)
 
 
 def _derived_kind(kinds: list[str]) -> str:

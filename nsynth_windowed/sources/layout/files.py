@@ -1,47 +1,39 @@
 """A user's files as a source: a folder, one audio file, or a zip or tar archive of them."""
 
+import dataclasses
 import posixpath
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import closing
 from pathlib import Path
 
 from nsynth_windowed.errors import SourceError, listing, writing_to
 from nsynth_windowed.progress import bar
 from nsynth_windowed.sources.archive import archive_members, is_archive
-from nsynth_windowed.sources.audio.decode import read_header
-from nsynth_windowed.sources.collection import (
-    AudioFile,
-    Collection,
-    Entry,
-    changed_error,
-    file_digest,
-    identity_now,
-)
+from nsynth_windowed.sources.audio.decode import DECODER, Doubt, Excerpt, Header, read_header
+from nsynth_windowed.sources.audio.file import AudioFile, changed_error, file_digest, identity_now
+from nsynth_windowed.sources.collection import Collection, Entry, Sound
+from nsynth_windowed.sources.label_types import LabelRules
 from nsynth_windowed.sources.layout.labels import label_files
 from nsynth_windowed.sources.layout.walk import find_files, normal_text
 from nsynth_windowed.sources.nsynth import stream
-from nsynth_windowed.sources.recording import BadRecording, Remarks, Source
+from nsynth_windowed.sources.recording import Arrays, BadRecording, Notices
 from nsynth_windowed.sources.settings import Settings
+from nsynth_windowed.sources.stored import Earlier, StoredRecording
+from nsynth_windowed.sources.values import features_of
 from nsynth_windowed.store.directory import Disk
+from nsynth_windowed.store.fingerprint import digest_of
 from nsynth_windowed.threads import run_all
 
 _FILES_PER_TASK = 64
 
 
-def open_files(path: Path, settings: Settings, scratch: Path, *, may_stream: bool) -> Source:
-    """The source at a path.
-
-    Args:
-        scratch: Where an archive can be unpacked.
-        may_stream: Whether labels may come after their recordings, as in NSynth's archives.
-    """
+def open_files(path: Path, settings: Settings, earlier: Earlier, scratch: Path) -> Files:
+    """The source at a path. An archive is unpacked into the scratch folder."""
     if not path.exists():
         raise SourceError(f"The source {path} does not exist. Check its path.")
     if path.is_dir() or (path.is_file() and not is_archive(path)):
-        return Files(path, settings, path)
-    if may_stream and stream.can_stream(path, settings):
-        return stream.UserArchive(path)
+        return Files(path, settings, earlier, path)
     before, folder = identity_now(path), Disk(scratch / "unpacked")
     with writing_to(scratch), closing(archive_members(path)) as members:  # type: ignore[type-var]
         folder.path.mkdir(parents=True)
@@ -53,7 +45,7 @@ def open_files(path: Path, settings: Settings, scratch: Path, *, may_stream: boo
             file.write_bytes(content)
     if path.is_file() and identity_now(path) != before:
         raise changed_error([path.name])
-    return Files(folder.path, settings, path)
+    return Files(folder.path, settings, earlier, path)
 
 
 class Files(Collection):
@@ -63,8 +55,8 @@ class Files(Collection):
         shown: The path that the user gave: the folder, or the archive that it was unpacked from.
     """
 
-    def __init__(self, path: Path, settings: Settings, shown: Path) -> None:
-        self._path = path
+    def __init__(self, path: Path, settings: Settings, earlier: Earlier, shown: Path) -> None:
+        self._path, self._earlier = path, earlier
         self._files = self._find()
         self._identities = {name: identity_now(file) for name, file in self._files.items()}
         sounds, bad = self._look_at_files()
@@ -80,28 +72,41 @@ class Files(Collection):
 
         self._read = [*seconds, *labelling.used]
         names = {name: labelling.listed_as.get(name, name) for name in self._read}
-        entries = [
-            Entry(
-                names[name],
-                labelling.ids.get(name, name),
-                labelling.splits[name],
-                values,
-                sounds[name],
-            )
-            for name, values in labelling.values.items()
-            if name in sounds
-        ]
-        super().__init__(entries, labelling.labels, bad, labelling.problems, settings, str(shown))
         self._inventory = {
             listed: sounds[name].digest if name in sounds else file_digest(self._files[name])
             for name, listed in names.items()
         }
-        self.origin |= {"kind": "nsynth_layout" if copy else "audio", **labelling.facts}
-        self.origin["passed_over"] = _suffix_counts(
-            {n: f for n, f in others.items() if n not in names}
+        entries = []
+        for name, values in labelling.values.items():
+            if name in sounds:
+                id_, split = labelling.ids.get(name, name), labelling.splits[name]
+                labels, arrays = (values, {}) if copy else features_of(values, id_, settings, {})
+                sound = _with_arrays(sounds[name], arrays)
+                entries.append(Entry(names[name], id_, split, labels, sound))
+        unused = {name: file for name, file in others.items() if name not in names}
+        origin = labelling.origin.replace(
+            decoder=DECODER, skipped=bad, passed_over=_suffix_counts(unused)
         )
+        rules = LabelRules(labelling.known, settings, labelling.titles)
+        super().__init__(entries, rules, origin, labelling.problems, str(shown))
         if copy:
             self.sound_share = stream.SOUND_SHARE
+
+    def _sound_to_read(self, entry: Entry) -> Sound:
+        """An unchanged file's samples from the last build's notes, and any other's from itself."""
+        notes = self._earlier.notes
+        if not notes or notes.schema.audio != self.audio:
+            return entry.sound
+        origin = notes.manifest.origin
+        is_comparable = origin.decoder == DECODER and not origin.map and not origin.parents
+        # What was noticed in decoding a file shows only by decoding it again.
+        is_plain = entry.id not in origin.doubts and entry.id not in origin.clipped
+        is_unchanged = self._earlier.inventory.get(entry.name) == self._inventory[entry.name]
+        if is_comparable and is_plain and is_unchanged:
+            stored = list(self._earlier.recordings.get(entry.id, {}).values())
+            if len(stored) == 1:
+                return _Decoded(entry.sound, stored[0], entry.sound.header, entry.sound.digest)
+        return entry.sound
 
     def _find(self) -> dict[str, Path]:
         if self._path.is_dir():
@@ -130,16 +135,42 @@ class Files(Collection):
             run_all(look_at, range(0, len(names), at_once))
         return sounds, bad
 
-    def inventory(self) -> dict[str, str]:
+    def inventory(self) -> Mapping[str, str]:
         return self._inventory
 
-    def conclude(self, remarks: Remarks) -> None:
+    def require_storable(self, notices: Notices) -> None:
         # Other files, such as a log of this very build, may come and change as they like.
         relevant = [n for n in self._read if identity_now(self._files[n]) != self._identities[n]]
         relevant += [n for n, f in self._find().items() if n not in self._files and _is_audio(f)]
         if relevant:
             raise changed_error(relevant)
-        super().conclude(remarks)
+        super().require_storable(notices)
+
+
+def _with_arrays(file: AudioFile, arrays: Arrays) -> AudioFile:
+    """A file with the lists of numbers that a table gives it."""
+    if not arrays:
+        return file
+    texts = {name: (one.dtype, one.tolist()) for name, one in arrays.items()}  # type: ignore[union-attr]
+    digest = digest_of(ascii((file.digest, texts)).encode())
+    return dataclasses.replace(file, digest=digest, arrays=arrays)
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class _Decoded:
+    """A file whose samples an earlier build has, unless they have decayed."""
+
+    file: Sound
+    stored: StoredRecording
+    header: Header
+    digest: str
+
+    def read(self) -> tuple[Iterable[Excerpt | Doubt], Arrays]:
+        excerpts, arrays = self.file.read()
+        if self.stored.is_intact():
+            rate = self.stored.split.schema.audio.rate
+            excerpts = (Excerpt(block, rate) for block in self.stored.blocks())
+        return excerpts, arrays
 
 
 def _is_audio(path: Path) -> bool:

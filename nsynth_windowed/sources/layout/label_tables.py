@@ -17,7 +17,7 @@ from nsynth_windowed.errors import SourceError, option, reading_from
 from nsynth_windowed.schema import flatten
 from nsynth_windowed.sources.audio.decode import AUDIO_SUFFIXES
 from nsynth_windowed.sources.layout.walk import normal_text
-from nsynth_windowed.sources.settings import FOLDERS
+from nsynth_windowed.sources.settings import FOLDERS, heading
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".psv", ".jsonl", ".ndjson", ".parquet")
 _FILE_HEADING = re.compile(
@@ -93,15 +93,11 @@ class Table:
     name: str
     rows: list[Row]
     separator: str = ""
+    has_header: bool = True
 
 
 class NoHeader(SourceError):
     """A table of several columns has no line that names them."""
-
-
-def heading(cell: Any) -> str:
-    """A column's name as a feature's: 'Release Year' is release_year."""
-    return "_".join(re.sub(r"[/\\\"\x00-\x1f]", " ", normal_text(str(cell))).lower().split())
 
 
 def read_table(name: str, path: Path, files: FileNames, header: Sequence[str]) -> Table | None:
@@ -297,6 +293,7 @@ def _text_table(
         raise SourceError(f"{name}, {error}. Check the quotes up to there.") from None
 
     first = _header_row(rows, key, files)
+    has_header = first is not None or width == 1
     if first is not None:
         header, rows = rows[first][1], rows[first + 1 :]
     elif width == 1:
@@ -313,7 +310,9 @@ def _text_table(
         )
     if separator == " ":
         rows = [(n, lines[n - 1].strip().split(maxsplit=len(header) - 1)) for n, _ in rows]
-    return Table(name, _rows(name, rows, list(map(heading, header)), key, separator), separator)
+    return Table(
+        name, _rows(name, rows, list(map(heading, header)), key, separator), separator, has_header
+    )
 
 
 def _looks_like_file(cell: str) -> bool:

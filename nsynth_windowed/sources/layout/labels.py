@@ -11,17 +11,17 @@ from typing import Any
 
 from nsynth_windowed.errors import SourceError, UsageError, choices, listing, option, options
 from nsynth_windowed.schema import RESERVED_NAMES, Label
-from nsynth_windowed.sources import columns
+from nsynth_windowed.sources.layout import cells as text_cells
 from nsynth_windowed.sources.layout.label_tables import (
     FileNames,
     NoHeader,
     Row,
     Table,
-    heading,
     read_table,
 )
 from nsynth_windowed.sources.layout.splits import SplitHint, assign_splits, is_split_word, meaning
-from nsynth_windowed.sources.settings import FOLDERS, Settings
+from nsynth_windowed.sources.settings import FOLDERS, Settings, label_key
+from nsynth_windowed.store.origin import Origin
 
 # Playlists, checksums and logs name audio files too, and say nothing about them.
 _NO_TABLE = re.compile(r"\.(m3u8?|pls|cue|xspf|md5|sha\d*|sfv|ffp|log|md|html?|xml|py|sh)$|sums?\b")
@@ -30,6 +30,7 @@ _END = re.compile(r"(event_)?(end|offset|stop)(_?time)?(_?\(?(s|sec|seconds|ms)\
 _TIMED_LINE = re.compile(
     rb"(?i)\s*[0-9]+([.,][0-9]+)?[\t, ]+[0-9]+([.,][0-9]+)?\s|.*(begin time|onset)"
 )
+_PLAIN_CELLS = (bool, int, float, str, bytes, list, type(None))
 
 
 @dataclass
@@ -37,19 +38,22 @@ class Labelling:
     """What is known of a source's files beside their sound.
 
     Attributes:
-        values: By file, its value for each label.
+        known: The labels whose types are known beforehand.
+        values: By file, its value for each label, as its table has it.
+        origin: What the report says of how all this was found.
+        titles: The headings of all columns, be they labels or not.
         problems: The files with no row, and the rows with no file.
         used: The files other than audio that were read.
-        facts: What the report says of how all this was found.
         ids, listed_as: The files whose id, or whose name in the inventory, is not their path.
     """
 
-    labels: tuple[Label, ...]
-    values: dict[str, dict[str, Any]]
-    splits: dict[str, str]
+    origin: Origin
+    known: tuple[Label, ...] = ()
+    values: dict[str, dict[str, Any]] = field(default_factory=dict)
+    splits: dict[str, str] = field(default_factory=dict)
     problems: dict[str, str] = field(default_factory=dict)
     used: list[str] = field(default_factory=list)
-    facts: dict[str, Any] = field(default_factory=dict)
+    titles: frozenset[str] = frozenset()
     ids: dict[str, str] = field(default_factory=dict)
     listed_as: dict[str, str] = field(default_factory=dict)
 
@@ -61,6 +65,8 @@ def label_files(
     ids = list(seconds)
     names = FileNames(ids)
     lists, tables = _find_tables(others, names, settings)
+    if settings.header and all(table.has_header for table in (*lists, *tables)):
+        raise UsageError(f"No table of the source lacks a header. Leave {option('header')} out.")
     hints: dict[str, list[SplitHint]] = defaultdict(list)
     rows, problems = _match_rows(tables, names, ids, settings)
     _refuse_events(rows, seconds, settings)
@@ -76,22 +82,24 @@ def label_files(
     if tables:
         problems |= {name: "has no row in a table" for name in ids if name not in rows}
         ids = [name for name in ids if name in rows]
-    facts: dict[str, Any] = {}
     if not ids:
-        return Labelling((), {}, {}, problems)
+        return Labelling(Origin("audio"), problems=problems)
     assignment = assign_splits(ids, hints, settings, bool(tables))
-    found = _table_columns(merged, ids, tables, split_columns, settings, facts)
-    if found:
-        facts["labels_from"] = listing(sorted(table.name for table in tables), 5)
-    else:
-        found = _folder_column(ids, assignment.folders)
-        facts["labels_from"] = "the folders"
-    values = {name: {label.name: cells[n] for label, cells in found} for n, name in enumerate(ids)}
-    used = [table.name for table in (*lists, *tables)]
-    facts["splits_from"] = assignment.origin
-    return Labelling(
-        tuple(label for label, _ in found), values, assignment.splits, problems, used, facts
+    titles = frozenset(title for row in merged.values() for title in row.cells)
+    kept = sorted(title for title in titles - split_columns if settings.kind(title) != "skip")
+    renamed = {title: _free_name(title, titles) for title in kept if title in RESERVED_NAMES}
+    found = {renamed.get(t, t): _column(t, merged, ids, tables, settings) for t in kept}
+    origin = Origin(
+        "audio",
+        labels_from=listing(sorted(table.name for table in tables), 5) if found else "the folders",
+        splits_from=assignment.origin,
+        renamed=renamed,
     )
+    if not found and "label" not in titles and (folders := _class_folders(ids, assignment.folders)):
+        found = {"label": folders}
+    values = {name: {title: one[n] for title, one in found.items()} for n, name in enumerate(ids)}
+    used = [table.name for table in (*lists, *tables)]
+    return Labelling(origin, (), values, assignment.splits, problems, used, titles)
 
 
 def _find_tables(
@@ -187,9 +195,9 @@ def _merged_row(name: str, rows: list[Row], settings: Settings) -> Row:
     first, cells = rows[0], dict(rows[0].cells)
     for row in rows[1:]:
         for title, cell in row.cells.items():
-            if cells.setdefault(title, cell) == cell or settings.columns.get(title) == "skip":
+            if cells.setdefault(title, cell) == cell or settings.kind(title) == "skip":
                 continue
-            if settings.columns.get(title) != "classes":
+            if settings.kind(title) != "classes":
                 raise SourceError(
                     f"{row.where} gives {name} other labels than {first.where}. Delete one of the "
                     f"rows, or if a file has several classes, give "
@@ -228,7 +236,7 @@ def _refuse_events(
     spans = []
     for name, found in rows.items():
         times = {(str(row.cells.get(start)), str(row.cells.get(end))) for row in found}
-        if len(times) > 1 and settings.columns.get(start) != "skip":
+        if len(times) > 1 and settings.kind(start) != "skip":
             raise _events_error(f"{found[0].where} begins", option("labels", FOLDERS))
         with suppress(ValueError):
             begin, finish = (float(time.replace(",", ".")) for time in times.pop())
@@ -236,7 +244,7 @@ def _refuse_events(
             spans.append((begin / unit, finish / unit, seconds[name], found[0].where))
     are_inside = all(finish <= length + 0.05 for _, finish, length, _ in spans)
     partial = [where for begin, finish, length, where in spans if finish - begin < 0.9 * length]
-    if are_inside and partial and start not in settings.columns:
+    if are_inside and partial and not settings.kind(start):
         plain = option("columns", {start: "float"})
         raise _events_error(
             f"{partial[0]} has",
@@ -250,7 +258,8 @@ def _hint_by_columns(
     """Add what columns say of splits to the hints, and give the names of those columns."""
     found = set()
     for title in sorted(
-        {title for row in rows.values() for title in row.cells} - set(settings.columns)
+        {title for row in rows.values() for title in row.cells}
+        - {*settings.columns, *settings.classes}
     ):
         cells = {
             n: str(row.cells[title])
@@ -279,46 +288,46 @@ def _hint_by_columns(
     return found
 
 
-def _table_columns(
+def _free_name(title: str, titles: frozenset[str]) -> str:
+    """Another name for a column that has one of ours."""
+    return _free_name(f"my_{title}", titles) if title in (*RESERVED_NAMES, *titles) else title
+
+
+def _column(
+    title: str,
     rows: Mapping[str, Row],
     ids: Sequence[str],
     tables: Sequence[Table],
-    split_columns: set[str],
     settings: Settings,
-    facts: dict[str, Any],
-) -> list[columns.Column]:
-    titles = {title for row in rows.values() for title in row.cells}
-    asked = {heading(title): kind for title, kind in settings.columns.items()}
-    for title in asked.keys() - titles:
-        raise UsageError(
-            f"{option('columns')} names {title!r}, which no table has. {choices(title, titles)} "
-            f"To take it back, give {option('columns', {title: 'auto'})}."
-        )
-    found = []
-    for title in titles - split_columns:
-        if asked.get(title) == "skip":
-            continue
-        cells = [rows[name].cells.get(title) for name in ids]
-        separator = tables[0].separator
-        if all(table.separator for table in tables):
-            texts = [cell or "" for cell in cells]
-            label, values = columns.from_cells(
-                title, texts, lambda row: rows[ids[row]].where, separator, asked.get(title)
+) -> Sequence[Any]:
+    """Each file's value in a column."""
+    cells: list[Any] = [rows[name].cells.get(title) for name in ids]
+    asked = settings.kind(title) or ("class" if label_key(title) in settings.classes else None)
+    if all(table.separator for table in tables):
+        texts, separator = [cell or "" for cell in cells], tables[0].separator
+        return text_cells.from_cells(title, texts, lambda n: rows[ids[n]].where, separator, asked)
+    for name, cell in zip(ids, cells, strict=True):
+        are_texts = isinstance(cell, list) and all(isinstance(item, str) for item in cell)
+        is_set = not are_texts or cell == sorted(cell) or text_cells.CLASS_HEADING.fullmatch(title)
+        if not is_set and not asked:
+            raise SourceError(
+                f"{rows[name].where}: the {title!r} of {name} could be a sequence or a set of "
+                f"classes. Give {option('columns', {title: 'text'})} to keep its order, or "
+                f"{option('columns', {title: 'classes'})}."
             )
-        else:
-            label, values = columns.from_values(title, cells, asked.get(title))
-        name = title
-        while name in RESERVED_NAMES or (name != title and name in titles):
-            name = f"my_{name}"
-            facts.setdefault("renamed", {})[title] = name
-        found.append((Label(name, label.kind, label.classes, label.names), values))
-    if "renamed" in facts:
-        facts["renamed"] = dict(sorted(facts["renamed"].items()))
-    return sorted(found, key=lambda column: column[0].name)
+    if any(type(item) is float for cell in cells if isinstance(cell, list) for item in cell):
+        # JSON may write a whole float without its point.
+        cells = [cell if asked or not isinstance(cell, list) else _floats(cell) for cell in cells]
+    # Parquet has dates and decimals, which keep all their digits as text.
+    return [cell if isinstance(cell, _PLAIN_CELLS) else str(cell) for cell in cells]
 
 
-def _folder_column(ids: Sequence[str], split_folders: Mapping[str, str]) -> list[columns.Column]:
-    """The column `label`: the first folder in which the files' paths differ, splits aside."""
+def _floats(items: list[Any]) -> list[Any]:
+    return [float(item) if type(item) is int else item for item in items]
+
+
+def _class_folders(ids: Sequence[str], split_folders: Mapping[str, str]) -> list[str]:
+    """For each file, the first folder in which the paths differ, splits aside. Or nothing."""
     paths = [name.split("/")[:-1] for name in ids]
     for name, folders in zip(ids, paths, strict=True):
         split_folder = split_folders.get(name)
@@ -329,4 +338,4 @@ def _folder_column(ids: Sequence[str], split_folders: Mapping[str, str]) -> list
     if not differing and (all(paths) or not levels):
         return []
     level = differing[0] if differing else len(levels) - 1
-    return [columns.from_values("label", [f[level] if f else "" for f in paths], "class")]
+    return [folders[level] if folders else "" for folders in paths]

@@ -55,8 +55,8 @@ SCHEMA = Schema(AUDIO, LABELS, NOTE_SAMPLES)
 NOTES_IN_SPLIT = {"train": 289_205, "valid": 12_678, "test": 4_096}
 
 # The JSON's own `instrument` number is not TFDS's label, so all three go by name.
-_NUMBERING: dict[str, dict[Any, int]] = {
-    key: {value: number for number, value in enumerate(values)}
+_VALUES: dict[str, dict[Any, Any]] = {
+    key: {value: value for value in values}
     for key, values in {
         "pitch": range(128),
         "velocity": range(128),
@@ -88,16 +88,17 @@ def parse_examples(content: bytes, where: str) -> dict[str, tuple[Any, ...]]:
 def _labels(entry: dict[str, Any]) -> tuple[Any, ...] | None:
     if _flaw(entry):
         return None
-    numbers = (numbering[entry[key]] for key, numbering in _NUMBERING.items())
-    return (*numbers, *map(bool, entry["qualities"]))
+    # All notes share these objects, where the JSON has a text for each.
+    values = (known[entry[key]] for key, known in _VALUES.items())
+    return (*values, *map(bool, entry["qualities"]))
 
 
 def _flaw(entry: Any) -> str | None:
-    for key in (*_NUMBERING, "qualities"):
+    for key in (*_VALUES, "qualities"):
         if not isinstance(entry, dict) or key not in entry:
             return f"has no {key}"
-    for key, numbering in _NUMBERING.items():
-        if not isinstance(entry[key], int | float | str) or entry[key] not in numbering:
+    for key, known in _VALUES.items():
+        if not isinstance(entry[key], int | float | str) or entry[key] not in known:
             return f"has the {key} {entry[key]!r}, which NSynth does not have"
     flags = entry["qualities"]
     if not isinstance(flags, list) or not len(flags) == flags.count(0) + flags.count(1) == 10:

@@ -22,6 +22,7 @@ from nsynth_windowed.sources.nsynth.classes import (
     NOTE_SAMPLES,
     QUALITIES,
 )
+from nsynth_windowed.store.origin import Origin
 
 
 @dataclass(frozen=True)
@@ -127,7 +128,7 @@ class Demo(stream.Stream):
     """The source of the `demo` subset."""
 
     def __init__(self) -> None:
-        super().__init__("the demo", f"demo {VERSION}", len(DEMO_NOTES), {"kind": "demo"})
+        super().__init__("the demo", f"demo {VERSION}", len(DEMO_NOTES), Origin("demo"))
 
     def members(self) -> Members:
         return members(DEMO_NOTES)

@@ -20,10 +20,11 @@ from nsynth_windowed.sources.nsynth.official_files import (
     own_name_advice,
     remote_file,
 )
-from nsynth_windowed.sources.recording import Remarks, Source
+from nsynth_windowed.sources.recording import Notices, Source
 from nsynth_windowed.store.directory import PathLike, file_identity, local_path
 from nsynth_windowed.store.fingerprint import digest_of
 from nsynth_windowed.store.notes import Notes, pick_notes
+from nsynth_windowed.store.origin import Origin
 
 GANSYNTH_NOTES = 86_775
 
@@ -99,7 +100,7 @@ class OfficialSplit(stream.Stream):
             self._files, self.archive = [*folder.glob(stream.EXAMPLES), *notes], None
             where, key = str(folder), self._folder_key()
             self._require_all(len(notes), where)
-        origin = {"kind": "nsynth", "archives": {split: sha256 if self.archive else None}}
+        origin = Origin("nsynth", archives={split: sha256 if self.archive else None})
         super().__init__(where, key, NOTES_IN_SPLIT[split], origin)
 
     def _folder_key(self) -> str:
@@ -132,7 +133,7 @@ class OfficialSplit(stream.Stream):
                 yield PurePosixPath(f"nsynth-{self._split}", *folders, file.name), content
                 progress.update()
 
-    def conclude(self, remarks: Remarks) -> None:
+    def require_storable(self, notices: Notices) -> None:
         if self._files and self._folder_key() != self.parts()[0].key:
             raise SourceError(f"{self.where} changed while it was being read. Run this again.")
 

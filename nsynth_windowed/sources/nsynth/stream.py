@@ -15,7 +15,8 @@ import numpy as np
 
 from nsynth_windowed.errors import SourceError, UsageError, listing, option, options
 from nsynth_windowed.schema import Array
-from nsynth_windowed.sources.archive import Members, archive_members
+from nsynth_windowed.sources.archive import Members, archive_members, is_archive
+from nsynth_windowed.sources.label_types import LabelRules
 from nsynth_windowed.sources.layout.splits import by_ratios, meaning
 from nsynth_windowed.sources.nsynth.classes import (
     AUDIO,
@@ -25,10 +26,19 @@ from nsynth_windowed.sources.nsynth.classes import (
     NOTES_IN_SPLIT,
     parse_examples,
 )
-from nsynth_windowed.sources.recording import Part, Recording, Remark, Remarks, Source
+from nsynth_windowed.sources.recording import (
+    Item,
+    Labelled,
+    Notice,
+    Notices,
+    Part,
+    Recording,
+    Source,
+)
 from nsynth_windowed.sources.settings import Settings
 from nsynth_windowed.store.directory import file_identity
 from nsynth_windowed.store.fingerprint import digest_of
+from nsynth_windowed.store.origin import Origin
 
 if TYPE_CHECKING:
     from nsynth_windowed.sources.layout.labels import Labelling
@@ -45,10 +55,10 @@ _OFFICIAL_MEMBER = re.compile(
 class Stream(Source):
     """Files in the official layout, read once and in any order: the labels may come last."""
 
-    audio, labels, sound_share = AUDIO, LABELS, SOUND_SHARE
+    audio, label_rules, sound_share = AUDIO, LabelRules(LABELS), SOUND_SHARE
     lists_digests = False
 
-    def __init__(self, where: str, key: str, notes: int, origin: dict[str, Any]) -> None:
+    def __init__(self, where: str, key: str, notes: int, origin: Origin) -> None:
         self.where, self._key, self._notes, self.origin = where, key, notes, origin
 
     @abc.abstractmethod
@@ -72,29 +82,29 @@ class Stream(Source):
                     "notes. Extract the archive and give the folder."
                 )
 
-    def _read(self) -> Iterator[Recording | Remark]:
+    def _read(self) -> Iterator[Item]:
         entries: dict[str, dict[str, Any]] = defaultdict(dict)
-        labels: dict[str, dict[str, dict[str, Any]]] = defaultdict(dict)
+        notes: dict[str, set[str]] = defaultdict(set)
         for split, path, content in self._layout_members():
             where = f"{path} in {self.where}"
-            if entries[split] if path.name == EXAMPLES else path.stem in labels[split]:
+            if entries[split] if path.name == EXAMPLES else path.stem in notes[split]:
                 raise SourceError(f"{where} is the second {split}/{path.name}. Remove one of them.")
             if self.lists_digests:
-                yield Remark("inventory", f"{split}/{path.name}", digest_of(content))
+                yield Notice("input", f"{split}/{path.name}", digest_of(content))
             if path.name == EXAMPLES:
                 entries[split] = parse_examples(content, where)
             else:
-                to_come = labels[split][path.stem] = {}
-                yield Recording(split, path.stem, [_samples(content, where)], to_come)
-        if not any(labels.values()):
+                notes[split].add(path.stem)
+                yield Recording(split, path.stem, [_samples(content, where)])
+        if not any(notes.values()):
             raise SourceError(f"{self.where} holds no notes as nsynth-<split>/audio/<id>.wav.")
-        for split in {*labels, *entries}:
+        for split in {*notes, *entries}:
             known = entries[split]
-            _require_entries(list(labels[split]), known, split, self.where)
-            for name, values in labels[split].items():
-                values.update(zip(LABEL_NAMES, known.pop(name), strict=True))
+            _require_entries(list(notes[split]), known, split, self.where)
+            for name in notes[split]:
+                yield Labelled(split, name, dict(zip(LABEL_NAMES, known.pop(name), strict=True)))
             if known:
-                yield Remark("absent", split, len(known))
+                yield Notice("absent", split, len(known))
 
 
 class UserArchive(Stream):
@@ -102,31 +112,32 @@ class UserArchive(Stream):
 
     lists_digests = True
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, settings: Settings) -> None:
         self._path = path
         notes = path.stat().st_size // _PACKED_NOTE_BYTES + 1
-        origin = {"kind": "nsynth_layout", "settings": Settings().stored(AUDIO)}
+        origin = Origin("nsynth_layout", asked=settings.lasting)
         super().__init__(str(path), file_identity(path), notes, origin)
 
     def members(self) -> Members:
         return archive_members(self._path)
 
-    def inventory(self) -> dict[str, str]:
+    def inventory(self) -> Mapping[str, str]:
         members = self._layout_members()
         return {f"{split}/{path.name}": digest_of(content) for split, path, content in members}
 
-    def conclude(self, remarks: Remarks) -> None:
+    def require_storable(self, notices: Notices) -> None:
         if self._path.is_file() and file_identity(self._path) != self._key:
             raise SourceError(f"{self._path} changed while it was being read. Run this again.")
 
 
 def can_stream(path: Path, settings: Settings) -> bool:
     """Whether an archive has the official layout and is wanted as it is. A pipe has to be."""
-    as_it_is = Settings().stored(AUDIO)
-    if settings.skip_bad or any(as_it_is.get(k) != (v or None) for k, v in settings.asked.items()):
+    if settings.skip_bad or any(vars(AUDIO).get(k) != v for k, v in settings.lasting.items()):
         return False
     if not path.is_file():
-        return True
+        return path.exists() and not path.is_dir()
+    if not is_archive(path):
+        return False
     with closing(archive_members(path)) as members:  # type: ignore[type-var]
         for member, _ in members:
             if member.suffix.lower() not in ("", ".txt", ".md") and member.name[0] != ".":
@@ -144,14 +155,15 @@ def label_copy(
     is_laid_out = any(_OFFICIAL_MEMBER.fullmatch(f"{source.name}/{name}") for name in audio)
     if settings.labels or not (tables or is_laid_out):
         return None
-    settings.refuse(("columns", "header", "split_of"), "a copy of NSynth")
+    settings.refuse(("header", "split_of"), "a copy of NSynth")
     groups = defaultdict(list)
     for name in audio:
         above = [
             folder for folder in tables if f"/{name}".startswith(f"/{folder}/".replace("//", "/"))
         ]
         groups[max(above, key=len, default=None)].append(name)
-    found = Labelling(LABELS, {}, {}, facts={"absent": {}, "splits_from": "NSynth's own"})
+    found = Labelling(Origin("nsynth_layout", splits_from="NSynth's own"), LABELS)
+    absent: dict[str, int] = {}
     for folder, names in groups.items():
         table = None if folder is None else tables[folder]
         entries = (
@@ -173,7 +185,8 @@ def label_copy(
         found.ids |= ids
         found.splits |= dict.fromkeys(names, split)
         found.used += filter(None, [table])
-        found.facts["absent"] |= {split: len(entries)} if entries else {}
+        absent |= {split: len(entries)} if entries else {}
+    found.origin = found.origin.replace(absent=absent)
     found.listed_as = {name: listed for listed, name in found.listed_as.items()}
     if settings.splits:
         if len(set(found.splits.values())) > 1:
@@ -181,7 +194,7 @@ def label_copy(
         found.splits = dict(
             zip(found.ids, by_ratios(list(found.ids.values()), settings.splits), strict=True)
         )
-        found.facts["splits_from"] = "the ratios that were given"
+        found.origin = found.origin.replace(splits_from="the ratios that were given")
     return found
 
 
