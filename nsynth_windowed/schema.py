@@ -4,7 +4,7 @@ import base64
 import io
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -17,6 +17,8 @@ from nsynth_windowed.errors import UsageError, counted, whole_number
 
 Array = NDArray[Any]
 Kind = Literal["class", "bool", "int", "float", "text", "double", "classes"]
+# By label, its classes in the order of their numbers.
+ClassNames = dict[str, tuple[str, ...]]
 
 FULL_SCALE = 32768
 PRECISIONS = ("int16", "float32")
@@ -199,6 +201,10 @@ class Frames:
 
     def __repr__(self) -> str:
         return f"<Frames: {self.values.dtype} {self.values.shape}, hop {self.hop}>"
+
+
+def class_names(labels: Iterable[Label]) -> ClassNames:
+    return {label.name: label.names for label in labels if label.names}
 
 
 def window_columns(config: Config) -> tuple[Label, ...]:

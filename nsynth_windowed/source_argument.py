@@ -63,12 +63,12 @@ def given_source(
     open_split = partial(
         open_named, data_dir=data_dir, download=not is_dry_run, manual_dir=manual_dir
     )
-    groups, is_lasting = [], is_path and not local_path(source).is_fifo()
+    groups, can_be_reread = [], is_path and not local_path(source).is_fifo()
     # A dry run prepares no other dataset, and reads nothing that can be read only once.
     with suppress(DataError) if is_dry_run else nullcontext():
         if not is_path:
             groups = _groups(source, data_dir, open_split)
-            is_lasting = all(isinstance(group, Picked | Sized) for _, group in groups)
+            can_be_reread = all(isinstance(group, Picked | Sized) for _, group in groups)
 
     def open_source(settings: Settings, earlier: Earlier, scratch: Path) -> Source:
         if earlier.origin and earlier.origin.map and not map_ and not drops_map:
@@ -76,7 +76,7 @@ def given_source(
                 f"This dataset was built with the map {earlier.origin.map.function}. Give "
                 f"{option('map')} again, or to build without one, {option('map', 'none')}."
             )
-        if is_dry_run and not is_lasting:
+        if is_dry_run and not can_be_reread:
             return UnreadSource()
         # A map needs each recording's labels, which may come last in NSynth's archives.
         if is_path and not map_ and stream.can_stream(local_path(source), settings):

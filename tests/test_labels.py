@@ -1,11 +1,15 @@
 """Labels keep their values and their classes' numbers, and settings are only what was asked."""
 
+import ast
+import datetime
+import enum
 import json
 import re
 import shlex
 import shutil
 
 import numpy as np
+import pandas
 import pytest
 
 import nsynth_windowed as nw
@@ -121,13 +125,112 @@ def test_classes_fix_the_numbers_of_a_set_that_lacks_one(build, tmp_path, given)
         build(clips(source, ["ant/d.wav"]), version="1.2.0")
 
 
-def test_classes_are_what_a_map_sees_and_what_it_must_return(build, animals):
-    def function(recording):
-        merged = {"label": "other"} if recording["id"].startswith(b"owl") else {}
-        return recording | merged | {"seen": recording["label"]}
+def test_a_map_sees_the_classes_that_were_asked_for_if_they_name_its_inputs(build, animals):
+    options = {"map": lambda r: r | {"seen": r["label"]}, "classes": {"label": "yak,owl,dog,cat"}}
+    assert named(build(animals, **options), "seen") == [3, 2, 1]
 
-    folder = build(animals, map=function, classes={"label": ["other", "dog", "cat"]})
-    assert (named(folder), named(folder, "seen")) == (["cat", "dog", "other"], [2, 1, 3])
+
+def moods(recording):
+    return recording | {"label": ["calm", "loud", "owl", "brash"][recording["label"]]}
+
+
+@pytest.mark.parametrize("is_prepared", [False, True])
+def test_classes_for_a_maps_results_leave_its_inputs_alone(build, animals, is_prepared):
+    source = build(animals, name="parent") if is_prepared else animals
+    folder = build(source, map=moods, classes={"label": ["owl", "loud", "calm"]})
+    assert (named(folder), classes(folder)) == (["calm", "loud", "owl"], ("owl", "loud", "calm"))
+
+
+def advised_classes(error):
+    return ast.literal_eval(re.search(r"(?m)^ +classes=(.*)", str(error.value))[1])
+
+
+def test_the_advice_for_a_maps_new_class_keeps_all_labels(build, animals):
+    build(animals, map=moods)
+    options = {"source": clips(animals, ["yak/d.wav"]), "map": moods, "version": "1.1.0"}
+    with pytest.raises(nw.SourceError, match="other numbers") as error:
+        build(**options)
+    folder = build(classes=advised_classes(error), **options)
+    assert named(folder) == list(classes(folder)) == ["calm", "loud", "owl", "brash"]
+
+
+@pytest.mark.parametrize("key", ["label", "kind"])
+def test_a_new_class_does_not_renumber_what_a_map_gets(build, animals, key):
+    def function(recording):
+        return recording | {key: "other" if recording.pop("label") else "feline"}
+
+    build(animals, map=function)
+    options = {"source": clips(animals, ["ant/d.wav"]), "map": function, "version": "1.1.0"}
+    with pytest.raises(nw.SourceError, match="0 was 'cat' and would be 'ant'") as error:
+        build(**options)
+    if key == "label":
+        assert "To keep" not in str(error.value), "`classes` is about the map's own classes here."
+    else:
+        folder = build(classes=advised_classes(error), **options)
+        assert named(folder, key) == ["other", "feline", "other", "other"]
+
+
+@pytest.mark.parametrize(
+    ("values", "names", "expected"),
+    [
+        ((True, False), ["true", "false"], ["true", "false"]),
+        ((1.0, 2.0), [1.0, 2.0, 3.0], ["1.0", "2.0"]),
+        (("1", "0"), ["cat", "dog"], ["dog", "cat"]),
+    ],
+    ids=str,
+)
+def test_only_whole_numbers_count_among_classes(build, values, names, expected):
+    assert named(build(with_values(*values), classes={"value": names}), "value") == expected
+
+
+@pytest.mark.parametrize("names", [{"dog": 1, "cat": 0}, {"cat", "dog"}, ["cat", "cat"], ""])
+def test_classes_with_no_plain_order_are_refused(build, names):
+    with pytest.raises(nw.UsageError, match="Name each once"):
+        build(with_values(0, 1), classes={"value": names})
+
+
+def test_true_is_one_even_beside_a_gap(build, tmp_path):
+    table = table_source(tmp_path / "in", "t.csv", ["TRUE", ""])
+    for folder in (build(with_values(True, None)), build(table, name="table")):
+        assert sorted(nw.windows(folder)[:]["value"]) == [-1, 1]
+
+
+def test_flags_that_have_become_numbers_are_not_read_as_classes(build):
+    with pytest.raises(nw.SourceError, match=r"'value' of r\d could be flags or"):
+        build(with_values(["a"], ["b"]), map=lambda r: r | {"value": r["value"].astype("uint8")})
+
+
+def test_a_class_without_names_has_gaps_too(build, demo_dir):
+    notes = nw.windows("notes_demo", "test", data_dir=demo_dir).where(family="bass")
+    folder = build(notes, map=lambda r: r | {"pitch": None if r["pitch"] > 40 else r["pitch"]})
+    assert set(nw.windows(folder)[:]["pitch"].tolist()) == {-1, 39}
+
+
+def test_a_label_of_nothing_but_gaps(build):
+    assert nw.windows(build(with_values(None), columns={"value": "class"}))[0]["value"] == -1
+    with pytest.raises(nw.SourceError, match=r"No recording has any 'value'.*skip"):
+        build(with_values([], []), name="y")
+
+
+def test_names_that_clash_are_refused(build):
+    both = [with_values(1, name="a")[0] | {"a/b": 2}]
+    with pytest.raises(nw.SourceError, match="one kind of thing"):
+        build(both, map=dict)
+    with pytest.raises(nw.SourceError, match="r0 has two labels called 'a/b'"):
+        build([both[0] | {"a": {"b": 1}}])
+
+
+def test_an_iterable_has_changed_by_a_bad_recording_and_not_by_its_keys_order(build):
+    (one,), arrays = with_values(1), {"a": np.ones(2), "b": np.zeros(2)}
+    folder = build([one | arrays])
+    assert build([one | dict(reversed(arrays.items()))]) == folder
+    with pytest.raises(nw.SourceError, match="1 cannot be used: bad"):
+        build([one | arrays, {"id": "bad", "audio": "nowhere.wav"}])
+
+
+def test_an_old_version_is_replaced_with_its_own_settings(build, animals):
+    build(animals), build(animals, version="1.1.0", rate=4000)
+    assert nw.windows(build(animals, version="1.0.0", overwrite=True)).sample_rate == 16000
 
 
 @pytest.mark.parametrize(
@@ -172,6 +275,11 @@ def test_data_that_does_not_record_what_was_asked_gets_a_question(build, tmp_pat
         (["a"], "b"),
         (["a"], ["k", "ae", "k"]),
         (["a"], [[1], [2, 3]]),
+        (["a"], {b"\xff"}),
+        ([1.0, 2.0], [2**53 + 1, 0.5]),
+        ([1, 2], np.ma.array([1, 2], mask=[0, 1])),
+        (1.0, np.longdouble(1) / 3),
+        ("a", datetime.date(2020, 1, 2)),
     ],
     ids=ascii,
 )
@@ -193,6 +301,12 @@ def test_a_value_that_cannot_be_stored_as_it_is_is_refused_with_its_id(build, va
         ((1, "one"), "class", ["1", "one"]),
         ((["k", "ae", "k"], ["a"]), "text", ['["k", "ae", "k"]', '["a"]']),
         (([3, 1], [2]), "classes", [["1", "3"], ["2"]]),
+        (({b"a"}, np.array(["a", "b"])), None, [["a"], ["a", "b"]]),
+        ((np.array([2**63], np.uint64), [np.int8(3), b"a"]), "text", [f"[{2**63}]", '[3, "a"]']),
+        ((datetime.date(2020, 1, 2), pandas.NA), "text", ["2020-01-02", ""]),
+        ((enum.Enum("Colour", {"RED": "red"}, type=str).RED, pandas.NaT), None, ["red", None]),
+        (("007", 2.0), "int", [7, 2]),
+        (("1.5", 2), "float", [1.5, 2]),
     ],
     ids=ascii,
 )
@@ -236,6 +350,12 @@ def test_or_refused_with_advice_that_keeps_them(build, tmp_path, name, values):
     with pytest.raises(nw.SourceError, match=r"1\.wav.*columns=\{'value': 'text'\}"):
         build(source)
     assert json.loads(named(build(source, columns={"value": "text"}), "value")[1]) == values[1]
+
+
+@pytest.mark.parametrize("cell", ["1e+999", "1e-400"])
+def test_a_number_beyond_float64_is_refused(build, tmp_path, cell):
+    with pytest.raises(nw.SourceError, match=r"line 3.*beyond a float64"):
+        build(table_source(tmp_path / "in", "t.csv", [0.5, cell]))
 
 
 def test_a_list_of_numbers_in_a_table_is_an_array(build, tmp_path):
@@ -287,6 +407,9 @@ def test_nor_does_an_iterable_beside_a_selection_get_away_with_one(build, tmp_pa
     parent = build(clips(tmp_path / "in", ["1/a.wav", "2/b.wav", "3/c.wav"]), name="parent")
     with pytest.raises(nw.SourceError, match=r"'label' of r0 is 2.*as text"):
         build({"train": nw.windows(parent), "test": with_values(2, name="label")})
+    with pytest.raises(nw.SourceError, match=r"'label' of ./.\.wav is 2.*as text"):
+        build(parent, map=lambda r: r | {"label": 2})
+    assert named(build(parent, map=dict)) == ["1", "2", "3"]
 
 
 MANY_CLASSES = """

@@ -134,13 +134,44 @@ def test_resuming_an_edited_map_takes_nothing_from_the_data_that_it_replaces(
     assert marks(build(map=annotate, overwrite=True, reuse_mapped=True)) == annotate.table
 
 
+def test_nor_does_it_if_the_try_had_other_settings(build, annotate):
+    build(map=annotate)
+    annotate.table = dict.fromkeys(range(COUNT), 1)
+    with pytest.raises(nw.UsageError, match="reuse_mapped"):
+        build(map=annotate, overwrite=True, columns={"mistyped": "skip"})
+    assert marks(build(map=annotate, overwrite=True, reuse_mapped=True)) == annotate.table
+
+
+@pytest.mark.parametrize("change", [{"version": "1.1.0"}, {"overwrite": True}], ids=str)
+def test_the_results_of_an_edit_that_was_given_up_are_not_kept(build, annotate, change):
+    build(map=annotate)
+    annotate.table = dict.fromkeys(range(COUNT), 1)
+    annotate.crash(build, **change)
+    annotate.table = {}
+    build(map=annotate)
+    assert not marks(build(map=annotate, reuse_mapped=True, **change))
+
+
+def test_a_failure_in_the_comparison_names_the_way_out_too(build, annotate):
+    build(map=annotate)
+    assert "reuse_mapped=True" in annotate.crash(build)[1]
+
+
+def test_results_are_kept_when_a_class_is_added_at_the_end(build, tmp_path):
+    source, calls = clips(tmp_path / "in", ["cat/a.wav", "dog/b.wav"]), []
+    options = {"map": lambda r: calls.append(r["id"]) or r, "reuse_mapped": True}
+    build(source, **options)
+    build(clips(source, ["yak/c.wav"]), version="1.1.0", **options)
+    assert calls[2:] == [b"yak/c.wav"]
+
+
 def test_results_are_not_kept_for_a_recording_whose_class_has_another_number(build, tmp_path):
     source = clips(tmp_path / "in", ["cat/a.wav", "dog/b.wav"])
-    options = {"map": lambda r: r | {"number": r["label"]}, "reuse_mapped": True}
+    options = {"map": lambda r: r | {"label": 1, "number": r["label"]}, "reuse_mapped": True}
     build(source, **options)
     clips(source, ["cow/c.wav"])
     found = nw.windows(build(source, overwrite=True, classes={"label": "auto"}, **options))[:]
-    assert np.array_equal(found["number"], found["label"])
+    assert (sorted(found["number"]), set(found["label"])) == ([0, 1, 2], {1})
 
 
 def test_the_built_in_map_needs_no_word(build, tmp_path, monkeypatch):

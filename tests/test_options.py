@@ -165,6 +165,18 @@ def test_an_option_has_its_effect_or_is_refused(tmp_path, option, kind):
         assert not (tmp_path / "x/notes/1.0.0").exists()
 
 
+@pytest.mark.parametrize("kind", ["folders", "table", "nsynth tar", "name", "mapping"])
+@pytest.mark.parametrize("option", [name for name in OPTIONS if "map" not in name])
+def test_it_is_the_same_under_a_map_that_changes_nothing(tmp_path, option, kind):
+    arguments, has_effect, takers = OPTIONS[option]
+    options = arguments(label_of(kind)) | {"map": dict, "workers": 1}
+    if kind in takers:
+        assert has_effect(build(kind, tmp_path, **options), label_of(kind))
+    else:
+        with pytest.raises((nw.UsageError, nw.SourceError), match=f"{option.split()[0]}|ratios"):
+            build(kind, tmp_path, **options)
+
+
 @pytest.mark.parametrize("kind", sorted(OWN))
 def test_reuse_mapped_spares_the_map(tmp_path, kind):
     calls = []

@@ -82,11 +82,11 @@ class Collection(Source):
             except BadRecording as problem:
                 self._refused[entry.name] = str(problem)
         skipped = origin.skipped | self._refused
-        self.origin = origin.replace(asked=self._settings.lasting, skipped=skipped)
+        self.origin = origin.replace(asked=self._settings.inheritable, skipped=skipped)
         self._splits = {entry.split for entry in entries}
 
         ids, rows = [entry.id for entry in entries], [entry.labels for entry in entries]
-        columns = rules.columns(ids, rows, adds_classes=True)
+        columns = rules.columns(ids, rows, are_inputs=True)
         known = tuple(column.label for column in columns)
         self.label_rules = LabelRules(known, rules.settings, rules.seen.union(*rows))
         self.entries = [
@@ -112,7 +112,7 @@ class Collection(Source):
         self.label_rules.require_used()
         if self._settings.classes:
             ids, rows = [one.id for one in self.entries], [one.labels for one in self.entries]
-            self.label_rules.columns(ids, rows)
+            self.label_rules.columns(ids, rows)  # It refuses a class that was not asked for.
 
     def lengths(self) -> Array:
         return np.array([frames_after(e.sound.header, self.audio) for e in self.entries] or [0])
@@ -128,11 +128,7 @@ class Collection(Source):
         inputs = (entry.id, entry.split, entry.labels, entry.sound.digest, skipped, self.audio)
         key = digest_of(ascii((inputs, self.origin.decoder)).encode())
         size = frames_after(entry.sound.header, self.audio) * self.audio.frame_bytes
-        entry = dataclasses.replace(entry, sound=self._sound_to_read(entry))
         return Part(key, partial(_read, entry, self.audio, self._settings), size)
-
-    def _sound_to_read(self, entry: Entry) -> Sound:
-        return entry.sound
 
     def require_storable(self, notices: Notices) -> None:
         skipped = notices.get("skipped", {})

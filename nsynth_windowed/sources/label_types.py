@@ -9,13 +9,16 @@ import json
 import math
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from types import NoneType
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from nsynth_windowed.errors import SourceError, UsageError, brief, choices, option
+from nsynth_windowed.errors import SourceError, UsageError, brief, choices, listing, option
 from nsynth_windowed.schema import UNLABELLED, Kind, Label
 from nsynth_windowed.sources.settings import Settings, label_key
 
@@ -58,82 +61,84 @@ class LabelRules:
     seen: frozenset[str] = frozenset()
 
     def columns(
-        self, ids: Sequence[str], rows: Sequence[Values], *, adds_classes: bool = False
+        self, ids: Sequence[str], rows: Sequence[Values], *, are_inputs: bool = False
     ) -> list[Column]:
         """The labels of these recordings, in stored order.
 
         Args:
-            adds_classes: Whether classes that are not known, or were not asked for, go after
-                those that are. Otherwise the first are numbered anew, and the second refused.
+            are_inputs: Whether a map may yet change them. Then new classes go after the known
+                ones, and `classes` applies only if it has all that are in use.
         """
         known = {label.name: label for label in self.known}
         present = {name for name in set().union(*rows) if self.settings.kind(name) != "skip"}
         names = [*(name for name in known if name in present), *sorted(present - known.keys())]
+        values = ([row.get(name) for row in rows] for name in names)
         return [
-            _Typing(name, ids, [row.get(name) for row in rows], adds_classes).column(
-                known.get(name), self.settings
-            )
-            for name in names
+            _Values(name, ids, one, are_inputs).column(known.get(name), self.settings)
+            for name, one in zip(names, values, strict=True)
         ]
 
     def require_used(self, labels: Iterable[str] = ()) -> None:
-        """Refuse `columns` or `classes` for what is no label, of the source or of these."""
+        """Refuse `columns` or `classes` for a name that neither the source nor `labels` has."""
         names = {label_key(name) for name in (*self.seen, *labels)}
         for setting in ("columns", "classes"):
-            for name in getattr(self.settings, setting):
-                if name not in names:
-                    raise UsageError(
-                        f"{option(setting)} names {name!r}, which is no label here. "
-                        f"{choices(name, sorted(names))} To take it back, give "
-                        f"{option(setting, {name: 'auto'})}."
-                    )
+            for name in getattr(self.settings, setting).keys() - names:
+                raise UsageError(
+                    f"{option(setting)} names {name!r}, which is no label here. "
+                    f"{choices(name, sorted(names))} To take it back, give "
+                    f"{option(setting, {name: 'auto'})}."
+                )
 
 
 @dataclass(frozen=True)
-class _Typing:
+class _Values:
     """The values of one label, and the ids of their recordings."""
 
     name: str
     ids: Sequence[str]
     values: Sequence[Any]
-    adds_classes: bool
+    are_inputs: bool
 
     def column(self, known: Label | None, settings: Settings) -> Column:
         types = set(map(type, self.values))
         asked, fixed = settings.kind(self.name), settings.classes.get(label_key(self.name))
         if fixed:
             is_several = asked == "classes" or (not asked and list in types)
-            return self._classes("classes" if is_several else "class", fixed, is_fixed=True)
-        if known and known.kind == "class" and not known.names and asked in (None, "class"):
-            is_numbered = types == {int} and set(self.values) <= {*range(UNLABELLED, known.classes)}
-            if is_numbered:
-                return Column(known, list(self.values))
+            if column := self._fixed_classes("classes" if is_several else "class", fixed):
+                return column
+        if known and known.classes and not known.names and asked in (None, "class"):
+            numbers = [UNLABELLED if value is None else value for value in self.values]
+            if types <= {int, NoneType} and set(numbers) <= {*range(UNLABELLED, known.classes)}:
+                return Column(known, numbers)
         match kind := asked or self._kind(known, types):
             case "class" | "classes":
-                return self._classes(kind, known.names if known else ())
+                usual = ("false", "true") if types == {bool, NoneType} else ()
+                return self._classes(kind, known.names if known and known.names else usual)
             case "text":
                 return Column(Label(self.name, "text"), list(map(_text, self.values)))
             case "float":
                 return self._floats(is_double=bool(known and known.kind == "double"))
             case "int":
-                self._require([type(value) is int for value in self.values], "a whole number")
-                return Column(Label(self.name, "int"), list(self.values))
+                numbers = list(map(_number, self.values))
+                is_whole = [n is not None and n % 1 == 0 and -(2**63) <= n < 2**63 for n in numbers]
+                self._require(is_whole, "a whole number")
+                return Column(Label(self.name, "int"), list(map(int, numbers)))
         self._require([value in (0, 1) for value in self.values], "true or false")
         return Column(Label(self.name, "bool"), list(map(bool, self.values)))
 
     def _kind(self, known: Label | None, types: set[type]) -> str:
         """The type that the values have, if nobody has asked for one."""
-        families = {_FAMILIES[one] for one in types - {type(None)}}
+        families = {_FAMILIES[one] for one in types - {NoneType}}
         if len(families) > 1:
             found = [None if _is_gap(value) else _FAMILIES[type(value)] for value in self.values]
             first = next(filter(None, found), "a number")
             self._require([one in (None, first) for one in found], f"{first}, as others are")
             families = {first}
-        known_kind, has_gaps = known and known.kind, type(None) in types or len(types) > 1
+        known_kind = known.kind if known else None
         if families == {"a list"} or (not families and known_kind == "classes"):
             return "classes"
         if families == {"a bool"}:
-            return "class" if has_gaps else "bool"
+            return "bool" if types == {bool} else "class"
         if families == {"a number"} or (not families and known_kind in ("float", "double")):
             is_whole = types == {int} and known_kind not in ("float", "double")
             return "int" if is_whole else "float"
@@ -156,28 +161,43 @@ class _Typing:
             )
 
     def _floats(self, is_double: bool) -> Column:
-        numbers = [math.nan if value is None else value for value in self.values]
+        numbers = [math.nan if value in (None, "") else _number(value) for value in self.values]
         is_exact = [type(n) is float or (type(n) is int and float(n) == n) for n in numbers]
         self._require(is_exact, "a number that a float64 holds")
         is_single = not is_double and all(map(_fits_float32, set(numbers)))
         return Column(Label(self.name, "float" if is_single else "double"), numbers)
 
-    def _classes(self, kind: Kind, names: Sequence[str], *, is_fixed: bool = False) -> Column:
+    def _class_names(self, kind: Kind) -> tuple[list[Any], set[str]]:
+        """Each value as the name of a class or a list of such, and all the names in use."""
+        if kind == "classes":
+            lists = [sorted(set(class_list(value))) for value in self.values]
+            return lists, set().union(*lists)
+        self._require([type(value) is not list for value in self.values], "a single class")
+        names = list(map(functools.lru_cache(None, typed=True)(class_name), self.values))
+        return names, set(names) - {""}
+
+    def _classes(self, kind: Kind, names: Sequence[str]) -> Column:
         """A label of classes, which are these `names` if they are enough."""
-        # Whole numbers count among the classes that were asked for, unless those are numbers.
-        is_counted = is_fixed and not any(name.lstrip("-").isdecimal() for name in names)
-        counted = dict(enumerate(["", *names], UNLABELLED)) if is_counted else {}
-        values: list[Any]
-        if kind == "class":
-            self._require([type(value) is not list for value in self.values], "a single class")
-            name_of = functools.lru_cache(None, typed=True)(class_name)
-            values = [counted[one] if one in counted else name_of(one) for one in self.values]
-            used = set(values) - {""}
-        else:
-            values = [sorted(set(class_list(value))) for value in self.values]
-            used = set().union(*values)
+        values, used = self._class_names(kind)
+        if new := _in_order(used.difference(names)):
+            names = [*names, *new] if self.are_inputs else _in_order(used)
+        if kind == "classes" and not names:
+            skip = option("columns", {self.name: "skip"})
+            raise SourceError(f"No recording has any {self.name!r}. Leave it out with {skip}.")
+        self._require_one_spelling(names)
+        return Column(Label.of_names(self.name, names, kind), values)
+
+    def _fixed_classes(self, kind: Kind, names: Sequence[str]) -> Column | None:
+        """A label of the classes that were asked for. None for inputs that have others."""
+        values, used = self._class_names(kind)
+        name_of = {str(number): name for number, name in enumerate(["", *names], UNLABELLED)}
+        has_numeric_names = any(_number(name) is not None for name in names)
+        if kind == "class" and used <= name_of.keys() and not has_numeric_names:
+            values, used = [name_of.get(number, "") for number in values], set()
         new = _in_order(used.difference(names))
-        if new and is_fixed and not self.adds_classes:
+        if new and self.are_inputs:
+            return None
+        if new:
             lists = values if kind == "classes" else [[one] for one in values]
             row = next(n for n, one in enumerate(lists) if new[0] in one)
             raise SourceError(
@@ -185,8 +205,6 @@ class _Typing:
                 f"classes that were asked for. Correct it, or add it:\n  "
                 f"{option('classes', {self.name: [*names, *new]})}"
             )
-        if new:
-            names = [*names, *new] if self.adds_classes else _in_order(used)
         self._require_one_spelling(names)
         return Column(Label.of_names(self.name, names, kind), values)
 
@@ -205,6 +223,15 @@ class _Typing:
 
 def _is_gap(value: Value) -> bool:
     return value is None or value != value
+
+
+def _number(value: Value) -> Any:
+    """The number that a value is or spells, or None."""
+    if isinstance(value, str | bytes):
+        for parse in (int, float):
+            with suppress(ValueError):
+                return parse(value)
+    return value if type(value) in (int, float) else None
 
 
 def _text(value: Value) -> str:
@@ -246,22 +273,12 @@ def _fits_float32(value: float) -> bool:
     return value in (float(single), float(str(single))) and abs(float(single) - value) < 0.5
 
 
-def require_same_numbers(labels: Iterable[Label], earlier: Iterable[Label]) -> None:
-    """Refuse labels in which a number means another class than it did."""
-    before = {label.name: label for label in earlier}
-    moves, kept = [], {}
-    for label in labels:
-        old = before.get(label.name, label).names
-        pairs = enumerate(zip(old, label.names, strict=False))
-        moved = next(((n, was, now) for n, (was, now) in pairs if was != now), None)
-        if moved:
-            moves.append(
-                f"in {label.name!r}, {moved[0]} was {moved[1]!r} and would be {moved[2]!r}"
-            )
-            kept[label.name] = list(dict.fromkeys([*old, *label.names]))
-    if moves:
+def require_distinct_paths(names: Sequence[str]) -> None:
+    """Refuse features that could not be nested, such as `a` beside `a/b`."""
+    groups = {name[:end] for name in names for end, letter in enumerate(name) if letter == "/"}
+    clashes = groups.intersection(names) | {name for name, n in Counter(names).items() if n > 1}
+    if clashes:
         raise SourceError(
-            f"Classes would get other numbers than they had: {'; '.join(moves)}. To number them "
-            f"anew, give {option('classes', dict.fromkeys(kept, 'auto'))}. To keep the numbers, "
-            f"give:\n  {option('classes', kept)}"
+            f"{listing(sorted(clashes))} is one kind of thing in some places and another in "
+            "others. Give it the same form in all."
         )

@@ -52,6 +52,7 @@ class BadRecording(Exception):
 
 type Item = Recording | Labelled | Notice
 type Notices = Mapping[Topic, Mapping[str, Any]]
+type StoredItems = Callable[[], list[Item] | None]
 # Gives the items of each of some parts.
 type Reader = Callable[[Sequence[Part]], Iterator[Iterable[Item]]]
 
@@ -66,11 +67,18 @@ class Part(NamedTuple):
     key: str
     read: Callable[[], Iterable[Item]]
     size: int = 0
-    stored: Callable[[], list[Item] | None] | None = None
+    stored: StoredItems | None = None
 
 
 def read_each(parts: Sequence[Part]) -> Iterator[Iterable[Item]]:
-    return (part.read() for part in parts)
+    return ((part.stored and part.stored()) or part.read() for part in parts)
+
+
+class Outcome(NamedTuple):
+    """All that a map made of one input, apart from the samples and arrays. `labels` go by id."""
+
+    labels: dict[str, dict[str, Any]]
+    notices: list[Notice]
 
 
 class Source(abc.ABC):

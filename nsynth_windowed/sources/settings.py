@@ -83,7 +83,8 @@ class Settings:
         """These settings, with what they leave out taken from an earlier build's."""
         merged = {name: stored[name] for name in vars(self) if name in stored} | self.asked
         for name in ("split_of", "columns", "classes"):
-            pairs = stored.get(name, {}) | getattr(self, name)
+            spell = str if name == "split_of" else label_key
+            pairs = {spell(k): v for k, v in stored.get(name, {}).items()} | getattr(self, name)
             merged[name] = {key: value for key, value in pairs.items() if value not in ("auto", [])}
         settings = Settings(**merged)
         for name in settings.classes:
@@ -95,7 +96,7 @@ class Settings:
         return settings
 
     @property
-    def lasting(self) -> dict[str, Any]:
+    def inheritable(self) -> dict[str, Any]:
         """The settings that later builds of the dataset inherit."""
         return dataclasses.replace(self, skip_bad=False, splits=self.splits or None).asked
 
@@ -127,9 +128,11 @@ def _parse_classes(given: Any) -> dict[str, list[str]]:
     classes = {}
     for label, value in given.items():
         names = (
-            next(csv.reader([value], skipinitialspace=True)) if isinstance(value, str) else value
+            next(csv.reader([value], skipinitialspace=True), [])
+            if isinstance(value, str)
+            else value
         )
-        is_ordered = isinstance(names, Iterable) and not isinstance(names, Set)
+        is_ordered = isinstance(names, Iterable) and not isinstance(names, Set | Mapping)
         names = [" ".join(str(name).split()) for name in names] if is_ordered else []
         if not names or not all(names) or len(set(names)) < len(names):
             raise UsageError(

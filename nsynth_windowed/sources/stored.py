@@ -55,7 +55,7 @@ class StoredRecording:
 
 @dataclass(frozen=True)
 class Earlier:
-    """What a dataset's last build can spare the next. Its notes are opened only if need be.
+    """A dataset's last build, for the next to take from. Its notes are opened if need be.
 
     Attributes:
         origin: That of the version, or of the one before it.
@@ -67,7 +67,7 @@ class Earlier:
 
     @cached_property
     def recordings(self) -> Mapping[str, Mapping[str, StoredRecording]]:
-        """By id and then by split. None if the notes are damaged, as a rebuild may be to mend."""
+        """By id and then by split. Damaged notes give none: they may be why this build runs."""
         found: dict[str, dict[str, StoredRecording]] = defaultdict(dict)
         with suppress(DataError):
             for name in self.notes.splits if self.notes else ():

@@ -4,6 +4,8 @@ from typing import Any
 
 import msgspec
 
+from nsynth_windowed.schema import ClassNames
+
 
 class Parent(msgspec.Struct, frozen=True):
     """Prepared recordings that a dataset was made from."""
@@ -14,11 +16,17 @@ class Parent(msgspec.Struct, frozen=True):
     recordings: int
 
 
-class MapName(msgspec.Struct, frozen=True, omit_defaults=True):
-    """A map. Only the built-in one has a version, which says when it is the same function."""
+class MapRecord(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A map that was run.
+
+    Attributes:
+        version: Only the built-in map has one, which says when it is the same function.
+        classes: Those of its inputs, which it saw as numbers.
+    """
 
     function: str
     version: int | None = None
+    classes: ClassNames = {}
 
 
 class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -28,7 +36,8 @@ class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
         kind: "nsynth", "nsynth_layout", "demo" or "audio". It decides who is credited.
         archives: The SHA-256 of each split's official archive, or None for an extracted folder.
         asked: The settings that the user gave.
-        settings: In place of that up to release 1.1.0, mixed with the format that was found.
+        settings: What releases up to 1.1.0 wrote for `asked`. It has the rate and the channels,
+            whether or not they were asked for.
         decoder: Inputs with equal digests give equal recordings only under the same one.
         digest: Of all inputs.
     """
@@ -38,7 +47,7 @@ class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
     asked: dict[str, Any] | None = None
     settings: dict[str, Any] = {}
     decoder: str | None = None
-    map: MapName | None = None
+    map: MapRecord | None = None
     parents: list[Parent | str] = msgspec.field(default_factory=list, name="from")
     digest: str | None = None
 

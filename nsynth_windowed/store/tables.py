@@ -59,7 +59,7 @@ def label_array(label: Label, values: Sequence[Any]) -> pa.Array:
         for row, names in enumerate(values):
             flags[row, [number_of[name] for name in names]] = True
         return fixed_size_array(flags)
-    if label.names:
+    if label.kind == "class" and len(label.names) == label.classes:
         values = [number_of[name] if name else UNLABELLED for name in values]
     return pa.array(np.array(values, label.dtype))
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import filelock
 
-from nsynth_windowed.errors import DiskError, Error, option
+from nsynth_windowed.errors import DiskError
 from nsynth_windowed.progress import say
 from nsynth_windowed.sources.recording import UnreadSource
 from nsynth_windowed.store.catalog import Catalog
@@ -18,7 +18,7 @@ from nsynth_windowed.store.folder import Folder, despite_replacement
 from nsynth_windowed.write import space
 from nsynth_windowed.write.build_steps import BuildStep
 from nsynth_windowed.write.destination import SCRATCH, Destination, DiskDestination
-from nsynth_windowed.write.given_source import GivenSource, with_source
+from nsynth_windowed.write.given_source import GivenSource, advising_reuse, with_source
 from nsynth_windowed.write.planner import (
     plan,
     plan_notes,
@@ -100,16 +100,8 @@ def _run(
     steps: Sequence[BuildStep], request: Request, target: Destination, work: Destination
 ) -> None:
     space.announce(steps, work.catalog, request.config)
-    try:
+    with advising_reuse(request.source):
         Runner(request, target, work).run(steps)
-    except Error as error:
-        if request.source and not request.source.is_repeatable:
-            # Whatever has failed, the next try would lose the map's work without this word.
-            error.args = (
-                f"{error}\nThe next try runs the map on every recording again. If its results so "
-                f"far are right, give {option('reuse_mapped', True)} to keep them.",
-            )
-        raise
 
 
 def _tidied(catalog: Catalog, folder: Folder) -> Folder:

@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from nsynth_windowed.errors import SourceError, listing, option
 from nsynth_windowed.names import version_numbers
-from nsynth_windowed.schema import Array, Frames, Label, Schema, to_float32
+from nsynth_windowed.schema import Array, Frames, Label, Track, to_float32
 from nsynth_windowed.sources.recording import Item, Notice, Part, Reader, Recording, Source
 from nsynth_windowed.sources.stored import Earlier
 from nsynth_windowed.store.catalog import Catalog
@@ -36,7 +36,7 @@ def known_changes(source: Source, built: Folder) -> list[str]:
     states = [
         dataclasses.asdict(audio)
         | {name: origin.all_settings.get(name) for name in _READING_SETTINGS}
-        | {"map": origin.map and "given"}
+        | {"map": "given" if origin.map else None}
         for audio, origin in ((built.schema.audio, old), (source.audio, new))
     ]
     changes = [
@@ -49,9 +49,11 @@ def known_changes(source: Source, built: Folder) -> list[str]:
     if new.parents and old.decoder != new.decoder:
         changed = set()  # The digests of objects are the decoder's own.
     inputs = {"added": now.keys() - before, "removed": before.keys() - now, "changed": changed}
+    if new.parents:  # The inventory of files has those that cannot be read too.
+        inputs["cannot be used"] = new.skipped.keys() - old.skipped.keys()
     changes += _counted(inputs)
     if not old.map and not new.map:
-        changes += _label_changes(built.schema.labels, source.label_rules.known)
+        changes += _form_changes(built.schema.labels, source.label_rules.known)
     return changes
 
 
@@ -69,49 +71,51 @@ def content_changes(
     source: Source, built: Sequence[Folder], earlier: Earlier, executor: Executor, scratch: Path
 ) -> list[str]:
     """What differs from these folders, when all of a source is read again."""
-    reader = _Measuring(source.reader(), earlier) if source.origin.map else source.reader()
-    results = read_digests(scratch, source, reader, executor)
+    reader = _ComparingReader(source.reader(), earlier) if source.origin.map else source.reader()
+    results = read_digests(scratch / "compared", source, reader, executor)
     notes = spooled_notes(scratch, source, results)
     stored = {split: folder for folder in reversed(built) for split in folder.splits}
-    compared = stored.keys() | (() if built[0].config.subset else notes.keys())
-    differences: dict[str, set[str]] = defaultdict(set)
-    sizes: dict[str, float] = defaultdict(float)
-    for name, size in notices_of(results).get("difference", {}).values():
-        sizes[name] = max(sizes[name], size)
-    for split in compared:
-        old = (
-            stored[split].table(stored[split].splits[split].recordings) if split in stored else None
-        )
-        before, now = _rows(old), _rows(notes[split].table if split in notes else None)
-        differences["would now be added"] |= now.keys() - before.keys()
-        differences["would now be left out"] |= before.keys() - now.keys()
+    ids: dict[str, set[str]] = defaultdict(set)
+    sizes = [*notices_of(results).get("difference", {}).values()]
+    for split in stored.keys() | (() if built[0].config.subset else notes.keys()):
+        folder, new = stored.get(split), notes.get(split)
+        if folder and new and folder.splits[split].notes_fingerprint == new.fingerprint:
+            continue
+        before = _rows(folder.table(folder.splits[split].recordings)) if folder else {}
+        now = _rows(new.table) if new else {}
+        ids["would now be added"] |= now.keys() - before.keys()
+        ids["would now be left out"] |= before.keys() - now.keys()
         for id_ in before.keys() & now.keys():
             for name in before[id_].keys() & now[id_].keys():
                 was, value = before[id_][name], now[id_][name]
-                if was != value and (was == was or value == value):
-                    differences[f"would now have another {name}"].add(id_)
+                if repr(was) != repr(value):  # NaN is not equal to itself.
+                    ids[f"would now have another {name}"].add(id_)
                     if isinstance(was, float) and isinstance(value, float):
-                        sizes[name] = max(sizes[name], abs(value - was))
-    schema = next(iter(notes.values())).schema
-    changes = _label_changes(built[0].schema.labels, schema.labels)
-    changes += _array_changes(built[0].schema, schema) + _counted(differences)
-    return changes + [f"{name} differs by up to {size:.2g}" for name, size in sorted(sizes.items())]
+                        sizes.append((name, abs(value - was)))
+    old, schema = built[0].schema, next(iter(notes.values())).schema
+    changes = _form_changes((*old.labels, *old.arrays), (*schema.labels, *schema.arrays))
+    largest = dict(sorted(map(tuple, sizes)))
+    rounding = [f"{name} differs by up to {size:.2g}" for name, size in largest.items()]
+    return changes + _counted(ids) + rounding
 
 
-def changed_error(changes: Sequence[str], catalog: Catalog, advice: str = "") -> SourceError:
+def version_error(
+    changes: Sequence[str], catalog: Catalog, *, may_be_rounding: bool = False
+) -> SourceError:
+    """The error for a source that would give a version other content."""
     major, minor, _ = version_numbers(catalog.versions[-1])
+    reuse = option("reuse_mapped", True)
+    advice = f" If the map is unchanged and this is only rounding, {reuse} keeps what is stored."
     return SourceError(
         f"The source has changed since {catalog.name}:{catalog.version} was built: "
         f"{listing(changes, 12, '; ')}. Give {option('version', f'{major}.{minor + 1}.0')} to keep "
         f"both, or {option('overwrite', True)} to replace this version with all its configs."
-        f"{advice}"
+        f"{advice if may_be_rounding else ''}"
     )
 
 
-def _rows(table: pa.Table | None) -> dict[str, dict[str, Any]]:
+def _rows(table: pa.Table) -> dict[str, dict[str, Any]]:
     """Each recording's labels and digests, by its id and the feature's name."""
-    if table is None:
-        return {}
     table = table.drop_columns([n for n in table.column_names if n.partition(":")[0] == "length"])
     names = ["audio" if n == "digest" else n.removeprefix("digest:") for n in table.column_names]
     return {row.pop("id"): row for row in table.rename_columns(names).to_pylist()}
@@ -125,36 +129,26 @@ def _counted(groups: Mapping[str, Any]) -> list[str]:
     ]
 
 
-def _label_changes(old: Iterable[Label], new: Iterable[Label]) -> list[str]:
-    def described(label: Label) -> str:
-        return f"{label.kind} ({listing(label.names, 4)})" if label.names else label.kind
-
-    before, now = ({label.name: (label, described(label)) for label in one} for one in (old, new))
-    return _form_changes("label", before, now)
-
-
-def _array_changes(old: Schema, new: Schema) -> list[str]:
-    before, now = (
-        {t.name: (None, f"{t.dtype} {t.shape} at hop {t.hop}") for t in one.arrays}
-        for one in (old, new)
-    )
-    return _form_changes("array", before, now)
-
-
-def _form_changes(
-    noun: str, before: Mapping[str, tuple[Any, str]], now: Mapping[str, tuple[Any, str]]
-) -> list[str]:
-    """The features whose form differs. Each is given as that form, and its description."""
-    absent = (None, "absent")
+def _form_changes(old: Iterable[Label | Track], new: Iterable[Label | Track]) -> list[str]:
+    """The features whose type, classes or shape differ."""
+    before, now = ({one.name: one for one in features} for features in (old, new))
     return [
-        f"the {noun} {name} was {before.get(name, absent)[1]} and is now {now.get(name, absent)[1]}"
-        for name in sorted({*before, *now})
+        f"the feature {name} was {_form(before.get(name))} and is now {_form(now.get(name))}"
+        for name in sorted(before | now)
         if before.get(name) != now.get(name)
     ]
 
 
+def _form(feature: Label | Track | None) -> str:
+    if isinstance(feature, Track):
+        return f"{feature.dtype} {feature.example_shape(feature.length)} at hop {feature.hop}"
+    if not feature:
+        return "absent"
+    return f"{feature.kind} ({listing(feature.names, 4)})" if feature.names else feature.kind
+
+
 @dataclasses.dataclass(frozen=True)
-class _Measuring:
+class _ComparingReader:
     """A reader that also notices by how much a map's samples and arrays differ from the stored."""
 
     read: Reader

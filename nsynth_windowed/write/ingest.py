@@ -91,35 +91,41 @@ def fill_spool(
     Args:
         trust_freed: Whether files that were deleted once their shards were written still count.
     """
-    parts, was_tried = source.parts(), any(spool.glob(f"*{_RESULTS}"))
-    results = _earlier_results(spool, parts, trust_freed) if source.is_repeatable else {}
-    kept = {r.file.partition("/")[0] for result in results.values() for r in result.recordings}
-    for path in list(spool.iterdir()):
-        if path.stem not in kept and not path.name.startswith("."):
-            path.unlink() if path.is_file() else discard(path)
-    has_stored = any(part.stored for part in parts)
-    if has_stored and not source.is_repeatable:
+    is_again = (spool / MAPPED_ANEW).exists()
+    if not source.is_repeatable:
+        forget_results(spool)
         (spool / MAPPED_ANEW).touch()
+    parts = source.parts()
+    results = _earlier_results(spool, parts, trust_freed)
+    forget_results(spool, but=results.values())
     # A try that goes on from one with an edited map must take nothing from the map before that.
-    is_anew = (spool / MAPPED_ANEW).exists()
-    missing = [p._replace(stored=None) if is_anew else p for p in parts if p.key not in results]
-    if source.origin.map:
-        _announce_map(source, parts, missing, is_again=was_tried or has_stored)
+    missing = [p._replace(stored=None) if is_again else p for p in parts if p.key not in results]
+    count, reuse = counted(len(parts), "recording"), option("reuse_mapped", True)
+    if source.origin.map and source.is_repeatable:
+        stored = sum(bool(part.stored) for part in missing)
+        say(
+            f"Mapping {len(missing) - stored:,} of {count}. The results of {len(results):,} are "
+            f"kept from a failed try, and those of {stored:,} from the stored notes."
+        )
+    elif source.origin.map:
+        say(
+            f"Running the map {'again ' if is_again else ''}on all {count}. Its earlier results, "
+            f"also those of a try that was interrupted, are kept only with {reuse}."
+        )
     results |= _read_all(spool, missing, source, source.reader(), executor, keeps_samples=True)
     return [results[part.key] for part in parts]
 
 
-def _announce_map(
-    source: Source, parts: Sequence[Part], missing: Sequence[Part], is_again: bool
-) -> None:
-    count, reuse = counted(len(parts), "recording"), option("reuse_mapped", True)
-    if source.is_repeatable:
-        mapped = sum(not part.stored for part in missing)
-        say(f"Mapping {mapped:,} of {count}; the results of {len(parts) - mapped:,} are kept.")
-    elif is_again:
-        say(f"Running the map again on all {count}. Earlier results are kept only with {reuse}.")
-    else:
-        say(f"Mapping {count}. If this is interrupted, {reuse} goes on from where it was.")
+def forget_results(spool: Path, but: Iterable[PartResult] = ()) -> None:
+    """Delete what has been read into a spool."""
+    kept = {one.file.partition("/")[0] for result in but for one in result.recordings}
+    for path in list(spool.glob("[!.]*")):
+        if path.stem in kept:
+            continue
+        if path.is_file():
+            path.unlink()
+        else:
+            discard(path)
 
 
 def read_digests(
@@ -128,7 +134,7 @@ def read_digests(
     """Read all of a source, and keep of its samples only their digests."""
     with writing_to(scratch):
         scratch.mkdir(parents=True)
-    parts = [p if source.is_repeatable else p._replace(stored=None) for p in source.parts()]
+    parts = source.parts()
     return list(_read_all(scratch, parts, source, reader, executor, keeps_samples=False).values())
 
 
@@ -270,7 +276,7 @@ def _earlier_results(
 
 
 def _is_finished(result: PartResult) -> bool:
-    """Whether a part need not be tried again, as one that could not be read is."""
+    """Whether a part was read. One that could not be is tried again."""
     return bool(result.recordings) or any(one.topic == "dropped" for one in result.notices)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from nsynth_windowed.config import Config
-from nsynth_windowed.schema import Label
+from nsynth_windowed.schema import ClassNames
 from nsynth_windowed.sources.nsynth.official import NSynth
 from nsynth_windowed.sources.recording import Source
 from nsynth_windowed.store.manifest import Manifest
@@ -30,7 +30,7 @@ class Request:
         built_in: The dataset's source, if it has one of its own.
         card: Gives the files that make a folder a TFDS dataset, by name.
         source: A user's source. Unless it is to be decoded again, it is the version's own.
-        numbered: The labels of an earlier build whose classes must keep their numbers.
+        earlier_classes: Those of an earlier build, which must keep their numbers.
     """
 
     config: Config
@@ -40,7 +40,7 @@ class Request:
     sharding: Sharding = field(default_factory=Sharding)
     executor: Executor = field(default_factory=Local)
     source: Source | None = None
-    numbered: tuple[Label, ...] = ()
+    earlier_classes: ClassNames = field(default_factory=dict)
 
 
 def redo_for_overwrite(config: Config, built_in: NSynth | None, has_source: bool) -> Redo:

@@ -10,8 +10,7 @@ from nsynth_windowed.config import NOTES, SPLITS, Config
 from nsynth_windowed.errors import UsageError, call
 from nsynth_windowed.plan.index import Plan
 from nsynth_windowed.progress import say
-from nsynth_windowed.schema import Schema
-from nsynth_windowed.sources.label_types import require_same_numbers
+from nsynth_windowed.schema import Schema, class_names
 from nsynth_windowed.sources.recording import Source
 from nsynth_windowed.store.content import content_key, part_for
 from nsynth_windowed.store.directory import Directory
@@ -37,9 +36,10 @@ from nsynth_windowed.write.destination import Destination
 from nsynth_windowed.write.draft import DiskDraft, Draft
 from nsynth_windowed.write.ingest import fill_spool
 from nsynth_windowed.write.lock import locked
+from nsynth_windowed.write.numbering import require_same_numbers
 from nsynth_windowed.write.request import Request
 from nsynth_windowed.write.split_writer import SplitWriter
-from nsynth_windowed.write.spooled import described, notices_of, spooled_notes
+from nsynth_windowed.write.spooled import notices_of, origin_and_tables, spooled_notes
 from nsynth_windowed.write.staging import Staging
 
 
@@ -128,8 +128,8 @@ class Runner:
         source.require_storable(notices_of(results))
         notes = spooled_notes(staging.spool, source, results)
         drafted.schema = next(iter(notes.values())).schema
-        require_same_numbers(drafted.schema.labels, self._request.numbered)
-        drafted.origin, tables = described(source, results)
+        require_same_numbers(class_names(drafted.schema.labels), self._request.earlier_classes)
+        drafted.origin, tables = origin_and_tables(source, results)
         for name, table in tables.items():
             drafted.side_tables[name] = drafted.draft.write(name, table_blocks(table))
         return notes

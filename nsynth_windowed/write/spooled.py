@@ -14,7 +14,8 @@ from nsynth_windowed.errors import SourceError, listing
 from nsynth_windowed.plan.energy import rms_of
 from nsynth_windowed.progress import size_text
 from nsynth_windowed.schema import MOST_RECORDING_BYTES, Schema, Track
-from nsynth_windowed.sources.recording import Notices, Source, Topic
+from nsynth_windowed.sources.label_types import require_distinct_paths
+from nsynth_windowed.sources.recording import Notices, Outcome, Source, Topic
 from nsynth_windowed.store.fingerprint import DIGEST_BYTES, canonical_json, digest_of
 from nsynth_windowed.store.manifest import MAPPED_TABLE, SOURCE_TABLE
 from nsynth_windowed.store.notes import Notes
@@ -34,7 +35,9 @@ def notices_of(results: Sequence[PartResult]) -> Notices:
     return dict(notices)
 
 
-def described(source: Source, results: Sequence[PartResult]) -> tuple[Origin, dict[str, pa.Table]]:
+def origin_and_tables(
+    source: Source, results: Sequence[PartResult]
+) -> tuple[Origin, dict[str, pa.Table]]:
     """What the manifest says of a source that has been read, and the side tables about it."""
     notices = notices_of(results)
     origin = source.origin.replace(
@@ -51,7 +54,9 @@ def described(source: Source, results: Sequence[PartResult]) -> tuple[Origin, di
         identical = _identical_recordings([r for result in results for r in result.recordings])
         origin = origin.replace(digest=digest_of(canonical_json(inventory)), **identical)
     if origin.map:
-        outcomes = [({r.id: r.labels for r in one.recordings}, one.notices) for one in results]
+        outcomes = [
+            Outcome({r.id: r.labels for r in one.recordings}, one.notices) for one in results
+        ]
         packed = pa.array(map(msgspec.msgpack.encode, outcomes), pa.large_binary())
         tables[MAPPED_TABLE] = pa.table({"key": [one.key for one in results], "outcome": packed})
     return origin, tables
@@ -83,7 +88,7 @@ def spooled_notes(spool: Path, source: Source, results: Sequence[PartResult]) ->
     source.label_rules.require_used(set().union(*rows))
     columns = source.label_rules.columns([r.id for r in recordings], rows)
     labels = tuple(column.label for column in columns)
-    _require_distinct_paths([*(label.name for label in labels), *(track.name for track in arrays)])
+    require_distinct_paths([*(label.name for label in labels), *(track.name for track in arrays)])
     schema = Schema(source.audio, labels, _common([r.tracks[-1].items for r in recordings]), arrays)
 
     notes, first = {}, 0
@@ -160,14 +165,4 @@ def _require_plausible(recording: Spooled) -> None:
         raise SourceError(
             f"{recording.id} takes {size_text(size)} with its arrays, and a record holds "
             f"{size_text(MOST_RECORDING_BYTES)}. Split it, or store smaller arrays."
-        )
-
-
-def _require_distinct_paths(names: Sequence[str]) -> None:
-    groups = {name[:end] for name in names for end, letter in enumerate(name) if letter == "/"}
-    clashes = groups.intersection(names) | {name for name, n in Counter(names).items() if n > 1}
-    if clashes:
-        raise SourceError(
-            f"{listing(sorted(clashes))} is one kind of thing in some recordings and another in "
-            "others. Give it the same form in all."
         )

@@ -15,27 +15,38 @@ import numpy as np
 
 from nsynth_windowed.errors import SourceError, listing, option
 from nsynth_windowed.plan.order import hash_texts
-from nsynth_windowed.schema import UNLABELLED, Array, AudioFormat, Frames, Label, nest, to_float32
+from nsynth_windowed.schema import (
+    UNLABELLED,
+    Array,
+    AudioFormat,
+    Frames,
+    Label,
+    class_names,
+    nest,
+    to_float32,
+)
 from nsynth_windowed.sources.audio.convert import convert
 from nsynth_windowed.sources.audio.decode import Excerpt
 from nsynth_windowed.sources.collection import Collection
 from nsynth_windowed.sources.derived import pitch
-from nsynth_windowed.sources.label_types import Value
+from nsynth_windowed.sources.label_types import require_distinct_paths
 from nsynth_windowed.sources.recording import (
     BadRecording,
     Item,
     Notice,
     Notices,
+    Outcome,
     Part,
     Reader,
     Recording,
     Source,
+    StoredItems,
 )
 from nsynth_windowed.sources.settings import Settings
 from nsynth_windowed.sources.stored import Earlier, StoredRecording
 from nsynth_windowed.sources.values import features_of, id_text, samples_of
 from nsynth_windowed.store.fingerprint import digest_of
-from nsynth_windowed.store.origin import MapName
+from nsynth_windowed.store.origin import MapRecord
 from nsynth_windowed.threads import thread_map
 
 
@@ -52,14 +63,14 @@ class Map:
     batch: int | None = None
     is_unchanged: bool = False
 
-    @property
-    def name(self) -> MapName:
+    def record(self, labels: Iterable[Label]) -> MapRecord:
+        """What the manifest says of it, when it gets recordings with these labels."""
         function = self.function
         while isinstance(function, functools.partial):
             function = function.func
         named = function if hasattr(function, "__qualname__") else type(function)
-        is_built_in = self.function is pitch.f0_and_loudness
-        return MapName(named.__qualname__, pitch.VERSION if is_built_in else None)
+        version = pitch.VERSION if self.function is pitch.f0_and_loudness else None
+        return MapRecord(named.__qualname__, version, class_names(labels))
 
 
 class Mapped(Source):
@@ -69,8 +80,10 @@ class Mapped(Source):
         self._source, self._map, self._earlier = source, map_, earlier
         self.audio, self.label_rules = source.audio, source.label_rules
         self.sound_share, self.batch = source.sound_share, map_.batch or 1
-        self.origin = source.origin.replace(map=map_.name)
-        self.is_repeatable = map_.is_unchanged or bool(map_.name.version)
+        self._record = map_.record(source.label_rules.known)
+        self.origin = source.origin.replace(map=self._record)
+        self.is_repeatable = map_.is_unchanged or bool(self._record.version)
+        require_distinct_paths([label.name for label in source.label_rules.known])
 
     def lengths(self) -> Array:
         return self._source.lengths()
@@ -83,33 +96,36 @@ class Mapped(Source):
 
     def reader(self) -> Reader:
         known = {label.name: label for label in self.label_rules.known}
-        return _Application(self._map, self.audio, known, self.label_rules.settings)
+        return _MapReader(self._map, self.audio, known, self.label_rules.settings)
 
     def parts(self) -> list[Part]:
-        parts, rules = [], self.label_rules
-        classes = [label for label in rules.known if label.names]
-        shared = self.origin.map, rules.settings.columns, [(k.kind, k.shape) for k in rules.known]
+        rules = self.label_rules
+        forms = rules.settings.columns, [(label.kind, label.shape) for label in rules.known]
+        now, then = (
+            digest_of(ascii((r, forms)).encode()) for r in (self._record, self._earlier_map())
+        )
         pairs = zip(self._source.entries, self._source.parts(), strict=True)
-        for entry, part in sorted(pairs, key=lambda pair: pair[0].split):
-            # The function sees a class as its number, which other recordings decide.
-            numbers = [_numbers(label, entry.labels[label.name]) for label in classes]
-            key = digest_of(ascii((part.key, shared, numbers)).encode())
-            parts.append(Part(key, part.read, part.size, self._stored(key, entry.split)))
-        return parts
+        return [
+            part._replace(key=part.key + now, stored=self._stored(part.key + then, entry.split))
+            for entry, part in sorted(pairs, key=lambda pair: pair[0].split)
+        ]
 
-    def _stored(self, key: str, split: str) -> Callable[[], list[Item] | None] | None:
-        if key not in self._earlier.mapped:
+    def _earlier_map(self) -> MapRecord | None:
+        """The last build's map, if it had this name and saw the same numbers for its classes."""
+        notes, now = self._earlier.notes, self._record
+        then = notes.manifest.origin.map if notes else None
+        if not then:
+            return None
+        are_kept = (now.classes.get(k, ())[: len(v)] == v for k, v in then.classes.items())
+        is_same = (then.function, then.version) == (now.function, now.version)
+        return then if is_same and all(are_kept) else None
+
+    def _stored(self, key: str, split: str) -> StoredItems | None:
+        if not self.is_repeatable or key not in self._earlier.mapped:
             return None
         outcome = msgspec.msgpack.decode(self._earlier.mapped[key], type=Outcome)
         stored = [self._earlier.recordings.get(name, {}).get(split) for name in outcome.labels]
         return functools.partial(_read_stored, outcome, stored)
-
-
-class Outcome(NamedTuple):
-    """All that a map made of one input, apart from the samples and arrays. `labels` go by id."""
-
-    labels: dict[str, dict[str, Any]]
-    notices: list[Notice]
 
 
 def _read_stored(outcome: Outcome, stored: Sequence[StoredRecording | None]) -> list[Item] | None:
@@ -121,21 +137,15 @@ def _read_stored(outcome: Outcome, stored: Sequence[StoredRecording | None]) -> 
     return items
 
 
-def _numbers(label: Label, value: Any) -> list[int]:
-    """The numbers of a value's classes."""
-    names = value if label.kind == "classes" else [value]
-    return [label.number_of[name.lower()] for name in names if name]
-
-
-def _as_served(label: Label, value: Value) -> Any:
+def _as_served(label: Label, value: Any) -> Any:
     if label.kind == "text":
-        return str(value).encode()
+        return value.encode()
     if label.kind == "classes":
         flags = np.zeros(label.classes, bool)
-        flags[_numbers(label, value)] = True
+        flags[[label.number_of[name.lower()] for name in value]] = True
         return flags
-    if label.names or value == "":
-        return np.int64(min(_numbers(label, value), default=UNLABELLED))
+    if isinstance(value, str):
+        return np.int64(label.number_of.get(value.lower(), UNLABELLED))
     return label.dtype(value)
 
 
@@ -153,7 +163,7 @@ class _Input(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Application:
+class _MapReader:
     """A reader that calls a map with recordings as `notes` serves them, and checks its results."""
 
     map: Map
@@ -245,7 +255,9 @@ class _Application:
             del result["seed"]
         if "sample_rate" in self.labels:  # A label of that name had to make way.
             result["sample_rate"] = source.recording.labels["sample_rate"]
-        labels, arrays = features_of(result, name, self.settings, self.labels)
+        labels, arrays = features_of(
+            result, name, self.settings, self.labels, source.recording.labels
+        )
         new_name = id_text(result.get("id", name))
         try:
             blocks = list(convert([Excerpt(samples, audio.rate)], audio, new_name))

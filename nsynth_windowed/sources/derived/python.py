@@ -1,6 +1,5 @@
 """Python objects as a source: selections of prepared data, iterables of recordings, or both."""
 
-import io
 import os
 import pickle
 import uuid
@@ -22,7 +21,7 @@ from nsynth_windowed.errors import (
     writing_to,
 )
 from nsynth_windowed.progress import bar
-from nsynth_windowed.schema import Array, Label, flatten
+from nsynth_windowed.schema import Array, Label
 from nsynth_windowed.sources.audio.decode import (
     DECODER,
     Doubt,
@@ -38,7 +37,7 @@ from nsynth_windowed.sources.label_types import LabelRules
 from nsynth_windowed.sources.layout.splits import by_ratios, meaning
 from nsynth_windowed.sources.recording import Arrays, BadRecording
 from nsynth_windowed.sources.settings import Settings
-from nsynth_windowed.sources.values import features_of, id_text, samples_of
+from nsynth_windowed.sources.values import arrays_digest, features_of, id_text, samples_of
 from nsynth_windowed.store.directory import local_path
 from nsynth_windowed.store.fingerprint import digest_of
 from nsynth_windowed.store.origin import Origin
@@ -49,7 +48,7 @@ Group = Picked | Iterable[Mapping[str, Any]]
 
 
 @dataclass(frozen=True, slots=True)
-class _Kept:
+class _Waiting:
     """The arrays of a recording from an iterable, which wait in a scratch file.
 
     Attributes:
@@ -104,13 +103,10 @@ class Objects(Collection):
         super().__init__(
             entries, rules, origin, {}, "the source", "float32" if has_floats else "int16"
         )
-        self._known = ascii(known)
 
     def inventory(self) -> Mapping[str, str]:
-        # A map sees the numbers that a parent has for its classes.
-        known = digest_of(self._known.encode())
         return {
-            one.name: digest_of(ascii((one.sound.digest, one.split, one.labels, known)).encode())
+            one.name: digest_of(ascii((one.sound.digest, one.split, one.labels)).encode())
             for one in self.entries
         }
 
@@ -149,10 +145,9 @@ def _take_all(
             name, rest = id_text(recording["id"]), dict(recording)
             own_split = _split_named(rest.pop("split"), name) if "split" in rest else None
             rate = rest.pop("sample_rate", None)
-            _require_one_meaning(rest, name, known)
             labels, arrays = features_of(rest, name, settings, known)
             try:
-                sound = _keep(rest["audio"], rate, arrays, name, file)
+                sound = _set_aside(rest["audio"], rate, arrays, name, file)
                 found.append((name, split or own_split or "train", labels, sound))
             except BadRecording as problem:
                 bad[name] = str(problem)
@@ -171,18 +166,6 @@ def _take_all(
     return entries, bad
 
 
-def _require_one_meaning(
-    recording: Mapping[str, Any], name: str, known: Mapping[str, Label]
-) -> None:
-    for key, value in flatten(recording).items() if known else ():
-        is_number = isinstance(value, int | np.integer)
-        if key in known and is_number and value in known[key].misleading_numbers:
-            raise SourceError(
-                f"The label {key!r} of {name} is {value}, which could be a class's number or "
-                "another's name. Give the name as text."
-            )
-
-
 def _split_named(value: Any, name: str) -> str:
     split = meaning(id_text(value))
     if split not in SPLITS:
@@ -190,7 +173,7 @@ def _split_named(value: Any, name: str) -> str:
     return str(split)
 
 
-def _keep(audio: Any, rate: Any, arrays: Arrays, name: str, scratch: BinaryIO) -> _Kept:
+def _set_aside(audio: Any, rate: Any, arrays: Arrays, name: str, scratch: BinaryIO) -> _Waiting:
     """A recording's sound, whose samples and arrays are written to the scratch file."""
     samples: Array | None = None
     file = None
@@ -210,14 +193,11 @@ def _keep(audio: Any, rate: Any, arrays: Arrays, name: str, scratch: BinaryIO) -
             raise SourceError(f"The audio of {name} is an array, so it needs a 'sample_rate' too.")
         rate = whole_number(f"The sample_rate of {name}", rate, 1)
         header = Header(rate, samples.shape[1], len(samples))
-    content = io.BytesIO()
-    pickler = pickle.Pickler(content, protocol=5)
-    pickler.fast = True  # Without its memo, equal values give equal bytes.
-    pickler.dump((None if samples is None else np.array(samples, order="C"), arrays))
-    digest = digest_of(f"{digest_of(content.getbuffer())} {header} {file and file.digest}".encode())
-    kept = _Kept(Path(scratch.name), scratch.tell(), header, digest, file)
+    sound = file.digest if file else arrays_digest({"": np.asarray(samples)})
+    digest = digest_of(f"{header} {sound} {arrays_digest(arrays)}".encode())
+    kept = _Waiting(Path(scratch.name), scratch.tell(), header, digest, file)
     with writing_to(scratch.name):
-        scratch.write(content.getbuffer())
+        pickle.dump((samples, arrays), scratch, protocol=5)
         scratch.flush()
     return kept
 

@@ -1,5 +1,6 @@
 """The values in a column of a text table. Where it has two readings, the user decides."""
 
+import math
 import re
 import unicodedata
 from collections import Counter
@@ -20,7 +21,7 @@ _CODE = re.compile(r"((25[0-5]|2[0-4][0-9]|1?[0-9]{1,2})(\.(?=.)|$)){4}|[0-9]+e[
 _NUMBER_LIST = re.compile(r"[0-9]+([,;|] ?[0-9]+)+")
 _DECIMAL_MARK_WITH = {",": ".", ".": ","}
 _GAPS = ("", "na", "n/a", "#n/a", "nan", "null")
-CLASS_HEADING = re.compile(r"(.*_)?(labels?|class(es)?|tags?|categor(y|ies)|targets?)(_ids?)?")
+_CLASS_HEADING = re.compile(r"(.*_)?(labels?|class(es)?|tags?|categor(y|ies)|targets?)(_ids?)?")
 
 
 def from_cells(
@@ -38,8 +39,8 @@ def from_cells(
     texts = [cell.replace("\r\n", "\n") for cell in cells]
     if asked in ("class", "classes", "text"):
         return texts
-    if all(cell.lower() in ("true", "false") for cell in cells):
-        return [cell.lower() == "true" for cell in cells]
+    if any(cells) and all(cell.lower() in ("true", "false", "") for cell in cells):
+        return [cell.lower() == "true" if cell else None for cell in cells]
     if not asked:
         row = _row_with_several_classes(name, cells, separator)
         if row is not None:
@@ -52,7 +53,7 @@ def from_cells(
 
 def _row_with_several_classes(name: str, cells: Sequence[str], separator: str) -> int | None:
     """A row whose cell may be a list of classes, if there is one."""
-    is_class_heading = CLASS_HEADING.fullmatch(name)
+    is_class_heading = _CLASS_HEADING.fullmatch(name)
     if TEXT_HEADING.fullmatch(name):
         return None
     listed = {cell: class_list(cell) for cell in set(cells) if re.search("[,;|]", cell)}
@@ -117,6 +118,9 @@ def _numbers(
             readings = "could be a fraction or thousands (a fourth decimal place would tell)"
             raise ambiguous(row, readings, "text")
         numbers.append(float(cell.replace(",", ".")))
+        has_digits = re.search("[1-9]", cell.partition("e")[0])
+        if has_digits and abs(numbers[-1]) in (0, math.inf):
+            raise ambiguous(row, "is beyond a float64", "text")
         other = spellings.setdefault(numbers[-1], cell)
         if other != cell and other.rstrip("0") == cell.rstrip("0") and not is_asked:
             raise ambiguous(row, f"equals {other!r} as a number", "float", "class", "classes")

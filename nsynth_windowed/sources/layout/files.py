@@ -3,26 +3,34 @@
 import dataclasses
 import posixpath
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 from nsynth_windowed.errors import SourceError, listing, writing_to
 from nsynth_windowed.progress import bar
 from nsynth_windowed.sources.archive import archive_members, is_archive
-from nsynth_windowed.sources.audio.decode import DECODER, Doubt, Excerpt, Header, read_header
+from nsynth_windowed.sources.audio.decode import DECODER, read_header
 from nsynth_windowed.sources.audio.file import AudioFile, changed_error, file_digest, identity_now
-from nsynth_windowed.sources.collection import Collection, Entry, Sound
+from nsynth_windowed.sources.collection import Collection, Entry
 from nsynth_windowed.sources.label_types import LabelRules
 from nsynth_windowed.sources.layout.labels import label_files
 from nsynth_windowed.sources.layout.walk import find_files, normal_text
 from nsynth_windowed.sources.nsynth import stream
-from nsynth_windowed.sources.recording import Arrays, BadRecording, Notices
+from nsynth_windowed.sources.recording import (
+    Arrays,
+    BadRecording,
+    Item,
+    Notices,
+    Part,
+    Recording,
+    StoredItems,
+)
 from nsynth_windowed.sources.settings import Settings
 from nsynth_windowed.sources.stored import Earlier, StoredRecording
-from nsynth_windowed.sources.values import features_of
+from nsynth_windowed.sources.values import arrays_digest, features_of
 from nsynth_windowed.store.directory import Disk
-from nsynth_windowed.store.fingerprint import digest_of
 from nsynth_windowed.threads import run_all
 
 _FILES_PER_TASK = 64
@@ -92,21 +100,24 @@ class Files(Collection):
         if copy:
             self.sound_share = stream.SOUND_SHARE
 
-    def _sound_to_read(self, entry: Entry) -> Sound:
-        """An unchanged file's samples from the last build's notes, and any other's from itself."""
+    def parts(self) -> list[Part]:
+        pairs = zip(super().parts(), self.entries, strict=True)
+        return [part._replace(stored=self._stored(entry)) for part, entry in pairs]
+
+    def _stored(self, entry: Entry) -> StoredItems | None:
+        """What reads an unchanged file's samples from the last build's notes."""
         notes = self._earlier.notes
         if not notes or notes.schema.audio != self.audio:
-            return entry.sound
+            return None
         origin = notes.manifest.origin
-        is_comparable = origin.decoder == DECODER and not origin.map and not origin.parents
+        is_comparable = origin.decoder == DECODER and not origin.map
         # What was noticed in decoding a file shows only by decoding it again.
         is_plain = entry.id not in origin.doubts and entry.id not in origin.clipped
         is_unchanged = self._earlier.inventory.get(entry.name) == self._inventory[entry.name]
-        if is_comparable and is_plain and is_unchanged:
+        if is_comparable and is_plain and is_unchanged and not origin.parents:
             stored = list(self._earlier.recordings.get(entry.id, {}).values())
-            if len(stored) == 1:
-                return _Decoded(entry.sound, stored[0], entry.sound.header, entry.sound.digest)
-        return entry.sound
+            return partial(_read_stored, entry, stored[0]) if len(stored) == 1 else None
+        return None
 
     def _find(self) -> dict[str, Path]:
         if self._path.is_dir():
@@ -149,28 +160,14 @@ class Files(Collection):
 
 def _with_arrays(file: AudioFile, arrays: Arrays) -> AudioFile:
     """A file with the lists of numbers that a table gives it."""
-    if not arrays:
-        return file
-    texts = {name: (one.dtype, one.tolist()) for name, one in arrays.items()}  # type: ignore[union-attr]
-    digest = digest_of(ascii((file.digest, texts)).encode())
-    return dataclasses.replace(file, digest=digest, arrays=arrays)
+    digest = f"{file.digest} {arrays_digest(arrays)}"
+    return dataclasses.replace(file, digest=digest, arrays=arrays) if arrays else file
 
 
-@dataclasses.dataclass(frozen=True, slots=True)
-class _Decoded:
-    """A file whose samples an earlier build has, unless they have decayed."""
-
-    file: Sound
-    stored: StoredRecording
-    header: Header
-    digest: str
-
-    def read(self) -> tuple[Iterable[Excerpt | Doubt], Arrays]:
-        excerpts, arrays = self.file.read()
-        if self.stored.is_intact():
-            rate = self.stored.split.schema.audio.rate
-            excerpts = (Excerpt(block, rate) for block in self.stored.blocks())
-        return excerpts, arrays
+def _read_stored(entry: Entry, stored: StoredRecording) -> list[Item] | None:
+    _, arrays = entry.sound.read()
+    recording = Recording(entry.split, entry.id, stored.blocks(), entry.labels, arrays)
+    return [recording] if stored.is_intact() else None
 
 
 def _is_audio(path: Path) -> bool:

@@ -20,7 +20,7 @@ from nsynth_windowed.sources.layout.label_tables import (
     read_table,
 )
 from nsynth_windowed.sources.layout.splits import SplitHint, assign_splits, is_split_word, meaning
-from nsynth_windowed.sources.settings import FOLDERS, Settings, label_key
+from nsynth_windowed.sources.settings import FOLDERS, Settings
 from nsynth_windowed.store.origin import Origin
 
 # Playlists, checksums and logs name audio files too, and say nothing about them.
@@ -302,14 +302,14 @@ def _column(
 ) -> Sequence[Any]:
     """Each file's value in a column."""
     cells: list[Any] = [rows[name].cells.get(title) for name in ids]
-    asked = settings.kind(title) or ("class" if label_key(title) in settings.classes else None)
+    asked = settings.kind(title)
     if all(table.separator for table in tables):
         texts, separator = [cell or "" for cell in cells], tables[0].separator
         return text_cells.from_cells(title, texts, lambda n: rows[ids[n]].where, separator, asked)
     for name, cell in zip(ids, cells, strict=True):
         are_texts = isinstance(cell, list) and all(isinstance(item, str) for item in cell)
-        is_set = not are_texts or cell == sorted(cell) or text_cells.CLASS_HEADING.fullmatch(title)
-        if not is_set and not asked:
+        # A sorted list loses nothing as a set.
+        if are_texts and cell != sorted(cell) and not (asked or title in settings.classes):
             raise SourceError(
                 f"{rows[name].where}: the {title!r} of {name} could be a sequence or a set of "
                 f"classes. Give {option('columns', {title: 'text'})} to keep its order, or "

@@ -115,7 +115,7 @@ class UserArchive(Stream):
     def __init__(self, path: Path, settings: Settings) -> None:
         self._path = path
         notes = path.stat().st_size // _PACKED_NOTE_BYTES + 1
-        origin = Origin("nsynth_layout", asked=settings.lasting)
+        origin = Origin("nsynth_layout", asked=settings.inheritable)
         super().__init__(str(path), file_identity(path), notes, origin)
 
     def members(self) -> Members:
@@ -132,7 +132,7 @@ class UserArchive(Stream):
 
 def can_stream(path: Path, settings: Settings) -> bool:
     """Whether an archive has the official layout and is wanted as it is. A pipe has to be."""
-    if settings.skip_bad or any(vars(AUDIO).get(k) != v for k, v in settings.lasting.items()):
+    if settings.skip_bad or any(vars(AUDIO).get(k) != v for k, v in settings.inheritable.items()):
         return False
     if not path.is_file():
         return path.exists() and not path.is_dir()
