@@ -4,18 +4,20 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 WEED := $(VENV)/servers/bin/weed
 
-.PHONY: demo test manual lint frameworks floors stores kills benchmarks rehearsal dummy-data
+.PHONY: demo test slow lint frameworks floors stores kills benchmarks rehearsal dummy-data
 
 demo: $(VENV)/.ready
 	$(BIN)/tfds build nsynth_windowed/w5120_h2048_demo --data_dir .demo
 	TFDS_DATA_DIR=.demo $(BIN)/python examples/first_batch.py
 
+# The tests start hundreds of processes, each of which might else compile the package again.
 test: $(VENV)/.ready-test
-	$(BIN)/python -m pytest -n 2 --dist loadfile -m "not manual"
+	$(BIN)/python -m compileall -q nsynth_windowed
+	$(BIN)/python -m pytest -n 2 --dist loadfile -m "not slow"
 
-# The manual's code and the examples, each in processes of its own.
-manual: $(VENV)/.ready-test
-	$(BIN)/python -m pytest -n 2 -m manual
+# Those that start large frameworks anew: the manual, the examples, installs, Beam and Lightning.
+slow: $(VENV)/.ready-test
+	$(BIN)/python -m pytest -n 2 -m slow
 
 lint: $(VENV)/.ready-lint
 	$(BIN)/ruff check .

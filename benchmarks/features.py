@@ -32,13 +32,19 @@ def log_mel(audio: np.ndarray) -> np.ndarray:
     return np.log(np.abs(spectrum) ** 2 @ _filters() + 1e-6)
 
 
-def our_map(data: str, out: str) -> float:
-    def add_mel(recording: dict[str, Any]) -> dict[str, Any]:
-        return recording | {"mel": nw.Frames(log_mel(recording["audio"]), HOP)}
+def add_mel(recording: dict[str, Any]) -> dict[str, Any]:
+    return recording | {"mel": nw.Frames(log_mel(recording["audio"]), HOP)}
 
-    import_everything(), _filters(), fresh(Path(out))
+
+def our_map(data: str, out: str, options: dict[str, Any]) -> float:
+    """Into an empty folder, or with `overwrite` among the options, into one that has the result."""
+    import_everything(), _filters()
+    if "overwrite" not in options:
+        fresh(Path(out))
+    function = (lambda batch: list(map(add_mel, batch))) if "map_batch" in options else add_mel
     notes = nw.windows("notes_test", data_dir=data)
-    return seconds(lambda: nw.build("notes", source=notes, name="mel", map=add_mel, data_dir=out))
+    build = partial(nw.build, "notes", source=notes, name="mel", map=function, data_dir=out)
+    return seconds(lambda: build(**options))
 
 
 def our_read(out: str) -> float:
@@ -59,11 +65,11 @@ def hugging_face_map(data: str, out: str) -> float:
     mel = datasets.Array2D((64000 // HOP, BANDS), "float32")
     features = datasets.Features(table.features | {"mel": mel})
 
-    def add_mel(note: dict[str, Any]) -> dict[str, Any]:
+    def with_mel(note: dict[str, Any]) -> dict[str, Any]:
         return {"mel": log_mel(note["audio"].astype(np.float32) / 32768)}
 
     table = table.with_format("numpy", dtype=np.int16)
-    return seconds(lambda: table.map(add_mel, num_proc=2, features=features))
+    return seconds(lambda: table.map(with_mel, num_proc=2, features=features))
 
 
 def hugging_face_read(ours: str, out: str) -> float:
@@ -114,9 +120,16 @@ def pitch() -> dict[str, list[float]]:
 def speed(work: Path, notes: int, rounds: int) -> None:
     heading(f"Features of {notes:,} notes")
     data, ours, theirs = reading.prepared(work, notes), work / "data", work / "hf_mel"
-    cases = {our_map: (data, ours), hugging_face_map: (data, theirs)}
-    best = best_of({case: partial(isolated, case, *a) for case, a in cases.items()}, rounds)
-    row("a log-mel map", best[our_map], " s", ("Hugging Face", best[hugging_face_map]))
+    variants = {
+        "the same in batches of 32, on two workers": {"map_batch": 32, "workers": 2},
+        "a log-mel map": {},
+        "running it again, to compare": {"overwrite": False},
+        "overwriting with `reuse_mapped`": {"overwrite": True, "reuse_mapped": True},
+    }
+    cases = {case: partial(isolated, our_map, data, ours, one) for case, one in variants.items()}
+    best = best_of(cases | {"theirs": partial(isolated, hugging_face_map, data, theirs)}, rounds)
+    for case in variants:
+        row(case, best[case], " s", ("Hugging Face", best["theirs"]))
     arrow = ("Hugging Face", isolated(hugging_face_read, ours, theirs))
     row("shuffled mel windows", isolated(our_read, ours), "/s", arrow)
     (milliseconds, right), (theirs_ms, theirs_right) = isolated(pitch).values()

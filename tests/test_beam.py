@@ -33,6 +33,7 @@ def options(request):
     return FN_API if request.param == "FnApiRunner" else request.getfixturevalue("dask")
 
 
+@pytest.mark.slow
 def test_own_audio_on_beam_is_byte_for_byte_the_local_build(tmp_path, options):
     source = clips(tmp_path / "in", [f"{n % 3}/{n}.wav" for n in range(40)], 5000)
     build = ["build", "w500_h200", "--source", source, "--name", "x", "--num-shards", 23]
@@ -44,6 +45,7 @@ def test_own_audio_on_beam_is_byte_for_byte_the_local_build(tmp_path, options):
     assert len(result.stderr.splitlines()) < 10, "Beam's own log is held back"
 
 
+@pytest.mark.slow
 def test_tfds_build_on_beam(tmp_path, demo_dir, options):
     nw.build("notes_demo", data_dir=tmp_path)
     result = run(

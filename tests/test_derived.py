@@ -244,6 +244,7 @@ def pid(recording):
 """
 
 
+@pytest.mark.slow
 def test_the_command_maps_on_all_cores_resumes_after_a_kill_and_runs_on_beam(data, tmp_path):
     write_files(tmp_path, {"mine.py": MODULE})
     command = [

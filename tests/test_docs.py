@@ -30,7 +30,7 @@ def script_of(page):
     return "\n".join(parts) if parts[1:] else None
 
 
-@pytest.mark.manual
+@pytest.mark.slow
 @pytest.mark.parametrize("page", list(filter(script_of, PAGES)), ids=lambda page: page.name)
 def test_the_code_runs(page, official, s3, tmp_path):
     nw.build("notes", data_dir=tmp_path / "data")  # A small stand-in for all of NSynth.

@@ -23,7 +23,7 @@ def losses(output):
     return [float(value) for value in re.findall(r"^loss (\S+)$", output, re.M)]
 
 
-@pytest.mark.manual
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "needs"),
     [
@@ -44,7 +44,7 @@ def test_first_batch(demo_dir):
     assert "audio: float32 (4, 5120)" in example("first_batch", demo_dir)
 
 
-@pytest.mark.manual
+@pytest.mark.slow
 def test_two_hosts_train_as_two_devices_do(demo_dir):
     with ExitStack() as stack:
         sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(2)]

@@ -21,6 +21,7 @@ print(sys.modules["nsynth_windowed"].__file__)
 PIP = ["-m", "pip", "install", "--no-deps", "--no-index", "--no-build-isolation", "--no-compile"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["wheel", "git", "editable"])
 def test_the_two_commands_from_outside_the_checkout(official, tmp_path, how):
     clone = tmp_path / "nsynth_windowed"

@@ -128,6 +128,7 @@ def test_lr_find_before_training(demo, rows, tmp_path, steps):
     assert (model.trained, len(model.validated)) == (rows, 3 * len(demo))
 
 
+@pytest.mark.slow
 def test_on_two_processes_and_resumed_on_one(fit, demo, demo_dir, rows, tmp_path):
     env = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_ports(1)[0], "GLOO_SOCKET_IFNAME": "lo"}
     script = Path(__file__).with_name("lightning_run.py")
