@@ -4,7 +4,7 @@ import base64
 import io
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -227,15 +227,13 @@ def nest(flat: Mapping[str, Any]) -> dict[str, Any]:
     return nested
 
 
-def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """{'instrument': {'family': 3}} -> {'instrument/family': 3}"""
-    flat: dict[str, Any] = {}
+def flat_items(nested: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """{'instrument': {'family': 3}} -> ('instrument/family', 3)"""
     for name, value in nested.items():
         if isinstance(value, Mapping):
-            flat |= flatten(value, f"{prefix}{name}/")
+            yield from flat_items(value, f"{prefix}{name}/")
         else:
-            flat[f"{prefix}{name}"] = value
-    return flat
+            yield f"{prefix}{name}", value
 
 
 def to_int16(samples: Array) -> Array:

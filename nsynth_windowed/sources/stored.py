@@ -1,7 +1,7 @@
 """Prepared recordings, read again for another build. Each is checked against its digests."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -38,19 +38,20 @@ class StoredRecording:
         located = self.split.locate_recording(self.row)
         return {name: located.view(track) for name, track in self.split.schema.tracks.items()}
 
-    def is_intact(self) -> bool:
-        """Whether it is still as it was stored. A disk's decay changes no file's times."""
-        tracks = self.tracks().items()
-        found = {name: digest_of(one.reshape(-1).view(np.uint8).data) for name, one in tracks}
-        return found == self.digests
-
-    def blocks(self) -> Iterator[Array]:
-        samples = self.tracks()["audio"].reshape(-1, self.split.schema.audio.channels)
-        return (samples[n : n + _BLOCK_FRAMES] for n in range(0, len(samples), _BLOCK_FRAMES))
-
-    def arrays(self) -> Arrays:
-        tracks, values = self.split.schema.arrays, self.tracks()
-        return {t.name: Frames(values[t.name], t.hop) if t.hop else values[t.name] for t in tracks}
+    def read(self) -> tuple[list[Array], Arrays] | None:
+        """Its blocks of samples, and its arrays. None if they have decayed on the disk."""
+        schema, values = self.split.schema, self.tracks()
+        found = {
+            name: digest_of(one.reshape(-1).view(np.uint8).data) for name, one in values.items()
+        }
+        if found != self.digests:
+            return None
+        samples = values["audio"].reshape(-1, schema.audio.channels)
+        blocks = [samples[n : n + _BLOCK_FRAMES] for n in range(0, len(samples), _BLOCK_FRAMES)]
+        return blocks, {
+            track.name: Frames(values[track.name], track.hop) if track.hop else values[track.name]
+            for track in schema.arrays
+        }
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nsynth_windowed.errors import SourceError, option
-from nsynth_windowed.schema import RESERVED_NAMES, UNLABELLED, Array, Frames, Label, flatten
+from nsynth_windowed.schema import RESERVED_NAMES, UNLABELLED, Array, Frames, Label, flat_items
 from nsynth_windowed.sources.audio.decode import as_samples
 from nsynth_windowed.sources.label_types import Value, Values, class_name
 from nsynth_windowed.sources.recording import Arrays
@@ -83,8 +83,8 @@ def features_of(
     """
     labels: dict[str, Value] = {}
     arrays: dict[str, Array | Frames] = {}
-    others = ({key: value} for key, value in recording.items() if key not in ("id", "audio"))
-    for key, given in (pair for one in others for pair in flatten(one).items()):
+    others = {key: value for key, value in recording.items() if key not in ("id", "audio")}
+    for key, given in flat_items(others):
         if key in labels or key in arrays:
             raise SourceError(f"{name} has two labels called {key!r}. Rename one.")
         owner = _Owner(key, name, settings.kind(key))
@@ -151,7 +151,7 @@ def _plain(value: Any, owner: _Owner) -> Value | Array | Frames:
     if isinstance(value, set | frozenset):
         return sorted(class_name(_scalar(item, owner)) for item in value)
     if not isinstance(value, list | tuple):
-        if type(value) in _SCALARS or not np.ndim(value):
+        if isinstance(value, (*_SCALARS, np.generic)) or not np.ndim(value):
             return _scalar(value, owner)
         value = np.asanyarray(value)
         if value.dtype.kind not in "OSU" and owner.kind not in ("text", "classes"):

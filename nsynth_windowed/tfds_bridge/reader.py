@@ -12,7 +12,7 @@ import tensorflow_datasets as tfds
 
 from nsynth_windowed.errors import UsageError
 from nsynth_windowed.features import Waveform, decode_samples
-from nsynth_windowed.schema import flatten, nest
+from nsynth_windowed.schema import flat_items, nest
 from nsynth_windowed.tfds_bridge.record_stream import Records, is_mixed
 from nsynth_windowed.tfds_bridge.slices import Slice
 
@@ -87,7 +87,7 @@ class _Parser:
             self._features = decoders.extract_features(info.features)
             self._decoders = decoders.decoders
         self._specs = self._features.tf_example_spec
-        self._skipped = flatten(self._decoders or {})
+        self._skipped = dict(flat_items(self._decoders or {}))
         only_skips = all(isinstance(d, tfds.decode.SkipDecoding) for d in self._skipped.values())
         shapes = (self._feature(name).shape for name in self._specs.keys() - self._skipped.keys())
         are_known = self._skipped.keys() <= self._specs.keys()

@@ -131,9 +131,10 @@ class Mapped(Source):
 def _read_stored(outcome: Outcome, stored: Sequence[StoredRecording | None]) -> list[Item] | None:
     items: list[Item] = list(outcome.notices)
     for (name, labels), one in zip(outcome.labels.items(), stored, strict=True):
-        if not one or not one.is_intact():
+        if not one or not (found := one.read()):
             return None
-        items.append(Recording(one.split.name, name, one.blocks(), labels, one.arrays()))
+        blocks, arrays = found
+        items.append(Recording(one.split.name, name, blocks, labels, arrays))
     return items
 
 

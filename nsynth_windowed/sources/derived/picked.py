@@ -76,10 +76,11 @@ class _PreparedSound:
     digest: str
 
     def read(self) -> tuple[Iterable[Excerpt], Arrays]:
-        stored = self.stored
-        if not stored.is_intact():
+        stored, found = self.stored, self.stored.read()
+        if not found:
             name = stored.split.table["id"][stored.row]
             raise DataError(
                 f"In {stored.split.folder}, {name} is not as it was stored. {repair_advice()}"
             )
-        return (Excerpt(block, self.header.rate) for block in stored.blocks()), stored.arrays()
+        blocks, arrays = found
+        return [Excerpt(block, self.header.rate) for block in blocks], arrays

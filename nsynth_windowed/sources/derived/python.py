@@ -62,7 +62,7 @@ class _Waiting:
     file: AudioFile | None
 
     def read(self) -> tuple[Iterable[Excerpt | Doubt], Arrays]:
-        with self.path.open("rb") as scratch:
+        with self.path.open("rb", buffering=0) as scratch:
             scratch.seek(self.offset)
             samples, arrays = pickle.load(scratch)
         return self.file.read()[0] if self.file else [Excerpt(samples, self.header.rate)], arrays

@@ -166,8 +166,8 @@ def _with_arrays(file: AudioFile, arrays: Arrays) -> AudioFile:
 
 def _read_stored(entry: Entry, stored: StoredRecording) -> list[Item] | None:
     _, arrays = entry.sound.read()
-    recording = Recording(entry.split, entry.id, stored.blocks(), entry.labels, arrays)
-    return [recording] if stored.is_intact() else None
+    found = stored.read()
+    return [Recording(entry.split, entry.id, found[0], entry.labels, arrays)] if found else None
 
 
 def _is_audio(path: Path) -> bool:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from nsynth_windowed.errors import SourceError, option, reading_from
-from nsynth_windowed.schema import flatten
+from nsynth_windowed.schema import flat_items
 from nsynth_windowed.sources.audio.decode import AUDIO_SUFFIXES
 from nsynth_windowed.sources.layout.walk import normal_text
 from nsynth_windowed.sources.settings import FOLDERS, heading
@@ -162,7 +162,7 @@ def _json_table(name: str, text: str, files: FileNames) -> Table | None:
 
 
 def _typed_table(name: str, records: list[dict[str, Any]], files: FileNames) -> Table | None:
-    records = [{heading(k): v for k, v in flatten(record).items()} for record in records]
+    records = [{heading(k): v for k, v in flat_items(record)} for record in records]
     headings = list(dict.fromkeys(key for record in records for key in record))
     grid = [[record.get(key) for key in headings] for record in records]
     key, _ = _file_column(name, grid, headings, files)
