@@ -7,6 +7,7 @@ import tensorflow_datasets as tfds
 from places import NOTES, RECORD, A, B, InBucket, OnDisk, audio_in, flipped
 
 import nsynth_windowed as nw
+from nsynth_windowed.store import catalog
 
 from servers import Web
 from support import cli, clips, loadable
@@ -320,3 +321,19 @@ def test_a_damaged_record_stays_if_the_build_that_was_to_replace_it_fails(team, 
     with pytest.raises(nw.SourceError):
         nw.build(A, source=tmp_path / "mistyped", data_dir=there.dir, overwrite=True)
     assert there.files()[RECORD] == b"{"
+
+
+def test_a_reader_that_a_commit_overtakes_gets_the_old_version(team, monkeypatch):
+    data, staging = team.build("old", A), team.folder / "old" / A / ".1.0.0.staging"
+    shutil.copytree(team.build("new", A) / A / "1.0.0", staging / "out")
+    look = catalog.version_directories
+
+    def look_and_be_overtaken(directory):
+        found = look(directory)
+        if (staging / "out").exists():
+            directory.path.rename(staging / "replaced")
+            (staging / "out").rename(directory.path)
+        return found
+
+    monkeypatch.setattr(catalog, "version_directories", look_and_be_overtaken)
+    assert audio_in(data / A / "1.0.0", None) == "old"

@@ -325,11 +325,13 @@ def _extended(known: Content, folders: Sequence[Folder]) -> Content:
 def read_folder(directory: Directory, recorded: Content) -> Folder | None:
     """The folder in a version's place. While a commit is under way, the one that is recorded."""
     first = None
-    for candidate in version_directories(directory):
-        folder = _read_manifest(candidate)
-        if not folder or agree(folder.content, recorded):
-            return folder
-        first = first or folder
+    # A commit that begins after the first look has moved the recorded folder aside by the second.
+    for _ in range(2):
+        for candidate in version_directories(directory):
+            folder = _read_manifest(candidate)
+            if not folder or agree(folder.content, recorded):
+                return folder
+            first = first or folder
     return first
 
 
