@@ -154,7 +154,8 @@ def test_the_results_of_an_edit_that_was_given_up_are_not_kept(build, annotate, 
 
 def test_a_failure_in_the_comparison_names_the_way_out_too(build, annotate):
     build(map=annotate)
-    assert "reuse_mapped=True" in annotate.crash(build)[1]
+    advice = "unchanged since x:1.0.0 was built, give reuse_mapped=True"
+    assert advice in annotate.crash(build)[1], "No result of this run would be kept."
 
 
 def test_results_are_kept_when_a_class_is_added_at_the_end(build, tmp_path):

@@ -100,7 +100,7 @@ def _run(
     steps: Sequence[BuildStep], request: Request, target: Destination, work: Destination
 ) -> None:
     space.announce(steps, work.catalog, request.config)
-    with advising_reuse(request.source):
+    with advising_reuse(request.source, "what it has given in this try is right"):
         Runner(request, target, work).run(steps)
 
 

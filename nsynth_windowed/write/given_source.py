@@ -52,18 +52,18 @@ def with_source(
     settings = given.asked.inheriting(_inherited(earlier.origin, is_new))
     source = given.open(settings, earlier, scratch)
     request = dataclasses.replace(request, source=source)
-    if not last or isinstance(source, UnreadSource):
+    if isinstance(source, UnreadSource):
         return request
-    if is_new:
+    if last and is_new:
         _require_same_format(source.audio, last, given.asked)
         request = dataclasses.replace(request, earlier_classes=_kept_classes(source, last, given))
-    elif found := changes.known_changes(source, last):
+    elif last and (found := changes.known_changes(source, last)):
         raise changes.version_error(found, known)
     if not source.is_repeatable and not given.is_dry_run:
         # What a failed try has mapped, in any version, is now older than the function's last run.
         for spool in Path(str(work.root / work.name / NOTES.name)).glob(".*.staging/spool"):
             forget_results(spool)
-    if not is_new and not changes.is_known_unchanged(source, last):
+    if last and not is_new and not changes.is_known_unchanged(source, last):
         name = f"{known.name}:{known.version}"
         task = f"read all of the source again, to compare it with {name}."
         if not source.is_repeatable:
@@ -73,7 +73,7 @@ def with_source(
             say(f"A build would {task}", sys.stdout)
             return request
         say(f"This will {task}")
-        with advising_reuse(source):
+        with advising_reuse(source, f"it is unchanged since {name} was built"):
             found = changes.content_changes(source, built, earlier, request.executor, scratch)
         if found:
             raise changes.version_error(found, known, may_be_rounding=not source.is_repeatable)
@@ -81,15 +81,15 @@ def with_source(
 
 
 @contextmanager
-def advising_reuse(source: Source | None) -> Iterator[None]:
+def advising_reuse(source: Source | None, condition: str) -> Iterator[None]:
     """Add to any error that the next try would run the map again, and how to prevent that."""
     try:
         yield
     except Error as error:
         if source and not source.is_repeatable:
             error.args = (
-                f"{error}\nThe next try runs the map on every recording again. If the results that "
-                f"it has given are right, give {option('reuse_mapped', True)} to keep them.",
+                f"{error}\nThe next try runs the map on every recording again. If {condition}, "
+                f"give {option('reuse_mapped', True)} to keep its results.",
             )
         raise
 
