@@ -33,6 +33,8 @@ def script_of(page):
 @pytest.mark.slow
 @pytest.mark.parametrize("page", list(filter(script_of, PAGES)), ids=lambda page: page.name)
 def test_the_code_runs(page, official, s3, tmp_path):
+    if page.name == "pytorch.md" and not find_spec("torch"):
+        pytest.skip("PyTorch is optional: make frameworks")
     nw.build("notes", data_dir=tmp_path / "data")  # A small stand-in for all of NSynth.
     shutil.copytree(ROOT / "dummy_data", tmp_path / "dummy_data")
     for number, name in enumerate(["jazz/a.mp3", "rock/b.flac"]):
