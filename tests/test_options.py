@@ -210,3 +210,14 @@ def test_header_names_the_columns_of_a_table_that_has_none(tmp_path):
     source = write_files(tmp_path / "in", FILES | {"t.csv": TABLE.partition("\n")[2]})
     folder = nw.build("notes", source=source, name="x", data_dir=tmp_path, header="file_name,word")
     assert list(labels(folder)) == ["word"]
+
+
+def test_a_header_that_is_no_longer_needed_can_be_taken_back(tmp_path):
+    source = write_files(tmp_path / "in", FILES | {"t.csv": TABLE.partition("\n")[2]})
+    options = {"source": source, "name": "x", "data_dir": tmp_path, "overwrite": True}
+    nw.build("notes", header="file_name,word", **options)
+    write_files(source, {"t.csv": TABLE})
+    with pytest.raises(nw.UsageError, match="header='none'"):
+        nw.build("notes", **options)
+    nw.build("notes", header="none", **options)
+    assert list(labels(nw.build("notes", **options))) == ["label"]

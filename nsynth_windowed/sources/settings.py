@@ -86,6 +86,8 @@ class Settings:
             spell = str if name == "split_of" else label_key
             pairs = {spell(k): v for k, v in stored.get(name, {}).items()} | getattr(self, name)
             merged[name] = {key: value for key, value in pairs.items() if value not in ("auto", [])}
+        if self.header == ["none"]:
+            del merged["header"]
         settings = Settings(**merged)
         for name in settings.classes:
             if settings.kind(name) not in (None, "class", "classes"):

@@ -66,7 +66,10 @@ def label_files(
     names = FileNames(ids)
     lists, tables = _find_tables(others, names, settings)
     if settings.header and all(table.has_header for table in (*lists, *tables)):
-        raise UsageError(f"No table of the source lacks a header. Leave {option('header')} out.")
+        raise UsageError(
+            f"No table of the source lacks a header. Leave {option('header')} out, or after an "
+            f"earlier build with it, give {option('header', 'none')}."
+        )
     hints: dict[str, list[SplitHint]] = defaultdict(list)
     rows, problems = _match_rows(tables, names, ids, settings)
     _refuse_events(rows, seconds, settings)
