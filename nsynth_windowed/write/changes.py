@@ -161,7 +161,7 @@ class _ComparingReader:
 
     def _differences(self, recording: Recording) -> Iterator[Notice]:
         stored = self.earlier.recordings.get(recording.id, {}).get(recording.split)
-        if not stored or not isinstance(recording.blocks, list):
+        if not stored:
             return
         samples = np.concatenate([b for b in recording.blocks if not isinstance(b, Notice)])
         tracks: dict[str, Array] = {"audio": samples}

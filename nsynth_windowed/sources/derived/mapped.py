@@ -277,6 +277,9 @@ def _paired(names: Sequence[str], results: Sequence[list[Any]]) -> list[list[Any
     """A batch's results in the order of its inputs: by id if they kept theirs, else by place."""
     made = [one for result in results for one in result]
     ids = [id_text(one.get("id", "")) if isinstance(one, Mapping) else "" for one in made]
-    if set(ids) <= set(names):
-        return [[one for one, own in zip(made, ids, strict=True) if own == name] for name in names]
-    return list(results) if len(results) == len(names) else None
+    if not set(ids) <= set(names):
+        return list(results) if len(results) == len(names) else None
+    by_id: dict[str, list[Any]] = {name: [] for name in names}
+    for name, one in zip(ids, made, strict=True):
+        by_id[name].append(one)
+    return list(by_id.values())

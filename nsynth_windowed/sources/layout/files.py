@@ -160,8 +160,9 @@ class Files(Collection):
 
 def _with_arrays(file: AudioFile, arrays: Arrays) -> AudioFile:
     """A file with the lists of numbers that a table gives it."""
-    digest = f"{file.digest} {arrays_digest(arrays)}"
-    return dataclasses.replace(file, digest=digest, arrays=arrays) if arrays else file
+    if not arrays:
+        return file
+    return dataclasses.replace(file, digest=f"{file.digest} {arrays_digest(arrays)}", arrays=arrays)
 
 
 def _read_stored(entry: Entry, stored: StoredRecording) -> list[Item] | None:
