@@ -1,7 +1,7 @@
 """NSynth, or your own audio, as exact and shuffled windows. Start with `windows` or `tfds.load`."""
 
 import _nsynth_windowed_hook
-from nsynth_windowed.api import build, info, preview, pull, push, remove, verify, windows
+from nsynth_windowed.api import build, info, preview, pull, push, remove, scan, verify, windows
 from nsynth_windowed.config import Config as WindowConfig
 from nsynth_windowed.errors import DataError, DiskError, Error, SourceError, StoreError, UsageError
 from nsynth_windowed.read.augment import Augment
@@ -29,6 +29,7 @@ __all__ = [
     "pull",
     "push",
     "remove",
+    "scan",
     "verify",
     "windows",
 ]

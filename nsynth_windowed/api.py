@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 # Imported now, or its first import would take the place of the function `nw.preview`.
 import nsynth_windowed.preview  # noqa: F401
@@ -30,6 +30,9 @@ from nsynth_windowed.write import report
 from nsynth_windowed.write.executors import Beam, Local
 from nsynth_windowed.write.request import Redo, Request, redo_for_overwrite
 from nsynth_windowed.write.sharding import Sharding
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 def windows(
@@ -80,9 +83,12 @@ def build(
     channels: int | None = None,
     precision: str | None = None,
     splits: Ratios | None = None,
+    split_by: str | None = None,
     split_of: Mapping[str, str] | None = None,
     labels: str | Sequence[str] | None = None,
     header: str | Sequence[str] | None = None,
+    pattern: str | Sequence[str] | None = None,
+    ignore: str | Sequence[str] | None = None,
     columns: Mapping[str, str] | None = None,
     classes: Mapping[str, Sequence[Any] | str] | None = None,
     skip_bad: bool = False,
@@ -107,8 +113,9 @@ def build(
     Args:
         config: Such as "w5120_h2048", "my_music/w2048_h512:1.1.0", or a WindowConfig.
         source: What a dataset of your own is made from: a folder, file, zip or tar of audio; a
-            prepared dataset's name; a `Windows`; an iterable of dicts with "id", "audio" and
-            labels; or a mapping from split names to any of the last three.
+            table of recordings, as a file or a DataFrame; a prepared dataset's name; a `Windows`;
+            an iterable of dicts with "id", "audio" and labels; or a mapping from split names to
+            any of the last three.
         name: The name of your own dataset.
         version: Such as "1.1.0", for a source that has changed. By default the latest.
         data_dir: A folder or a bucket's URL. By default $TFDS_DATA_DIR or ~/tensorflow_datasets.
@@ -119,12 +126,16 @@ def build(
         channels: Mix to this many channels.
         precision: "int16", the default, or "float32".
         splits: Ratios for train, valid and test, such as "80,10,10" or {"train": 9, "test": 1}.
+        split_by: A label whose values each keep to one split, such as "speaker"; or "id" for none.
         split_of: The split of folders, tables or values whose names do not tell: {"dev": "train"}.
         labels: The tables to take labels from, or "folders" for none.
         header: The headings of tables that have none, such as "file_name,text".
+        pattern: Columns from the ends of paths, such as "{digit}_{speaker}_{take}.wav".
+        ignore: Globs for the files, folders or tables that are to be left out.
         columns: The types of columns: "class", "classes", "text", "int", "float", "bool", "skip".
+            Or their roles: "file", "split", "start", "end", "duration".
         classes: The classes of labels, in the order of their numbers: {"label": ["dog", "cat"]}.
-        skip_bad: Leave out damaged files and unmatched rows, and record them.
+        skip_bad: Leave out damaged files, and files and rows that do not match, and record them.
         overwrite: Build again. On a disk, the old data stays until the new is whole.
         publish_dir: A folder or URL to `push` the result to.
         work_dir: If `data_dir` is a URL, the local data folder for the notes.
@@ -156,9 +167,12 @@ def build(
         channels=channels,
         precision=precision,
         splits=splits,
+        split_by=split_by,
         split_of=split_of,
         labels=labels,
         header=header,
+        pattern=pattern,
+        ignore=ignore,
         columns=columns,
         classes=classes,
         skip_bad=skip_bad,
@@ -202,6 +216,54 @@ def build(
             built = Address(catalog.anew(), config)
             transfer.copy_to(publish_root, built, overwrite=overwrite)
     return _location(folder.directory)
+
+
+def scan(
+    source: PathLike,
+    *,
+    out: PathLike | None = None,
+    pattern: str | Sequence[str] | None = None,
+    ignore: str | Sequence[str] | None = None,
+    labels: str | Sequence[str] | None = None,
+    header: str | Sequence[str] | None = None,
+    split_of: Mapping[str, str] | None = None,
+    columns: Mapping[str, str] | None = None,
+    overwrite: bool = False,
+    quiet: bool = False,
+) -> pd.DataFrame:
+    """Propose a folder's table of recordings, and print what is in doubt.
+
+    The arguments from `pattern` to `columns` are those of `build`.
+
+    Args:
+        out: A CSV file to write it to as well, with paths from that file's folder.
+        overwrite: Replace that file if it exists.
+        quiet: Print nothing.
+
+    Returns:
+        A row for each audio file: its absolute "file_name", its "id", perhaps its "split", and
+        its labels. `attrs["doubts"]` lists the doubts. It can be the `source` of `build`.
+
+    Example:
+        >>> table = scan("music/")
+        >>> build("notes", source=table[table.label != "pop"], name="no_pop", rate=44100)
+    """
+    from nsynth_windowed.scanning import scan_folder
+    from nsynth_windowed.table_forms import as_frame
+
+    settings = Settings.parse(
+        pattern=pattern,
+        ignore=ignore,
+        labels=labels,
+        header=header,
+        split_of=split_of,
+        columns=columns,
+    )
+    with quietly(quiet):
+        recordings, doubts = scan_folder(source, settings, out, overwrite)
+    frame = as_frame(recordings)
+    frame.attrs["doubts"] = [doubt.text for doubt in doubts]
+    return frame
 
 
 def _require_fitting_source(

@@ -13,10 +13,12 @@ import click
 
 from nsynth_windowed import api
 from nsynth_windowed.config import GRAMMAR
-from nsynth_windowed.errors import Error, naming_flags, printable
-from nsynth_windowed.progress import say, size_text
+from nsynth_windowed.errors import Error, listing, naming_flags, printable
+from nsynth_windowed.progress import quietly, say, size_text
 from nsynth_windowed.schema import PRECISIONS
 from nsynth_windowed.share.inventory import take_inventory
+from nsynth_windowed.sources.settings import ROLES, Settings
+from nsynth_windowed.store.directory import local_path
 from nsynth_windowed.store.locations import data_root, data_roots
 from nsynth_windowed.write import report
 from nsynth_windowed.write.executors import BeamError
@@ -52,6 +54,23 @@ _manual_dir = click.option(
 )
 
 
+def _scan_options(command: Any) -> Any:
+    """The options that say how a folder is to be read."""
+    kinds = "A type: class, classes (several at once), text, int, float, bool or skip. Or a role: "
+    repeated = [
+        (["--pattern"], "PATTERN", "Columns from paths, such as '{digit}_{speaker}_{take}.wav'."),
+        (["--ignore"], "GLOB", "Leave out these files, folders or tables."),
+        (["--labels"], "TABLE", "Labels are in this; or `folders`."),
+        (["--split-of"], "NAME=SPLIT", "The split of a folder, a list, or a split column's value."),
+        (["--column", "columns"], "NAME=TYPE", f"{kinds}{listing(ROLES)}."),
+    ]
+    header = click.option("--header", metavar="NAME,...", help="For tables with no headings.")
+    command = header(command)
+    for names, metavar, help_ in reversed(repeated):
+        command = click.option(*names, metavar=metavar, multiple=True, help=help_)(command)
+    return command
+
+
 @click.group(
     cls=_Commands,
     context_settings={
@@ -68,7 +87,7 @@ def main() -> None:
 @main.command(epilog=f"CONFIG is {GRAMMAR}. For example: w5120_h2048_demo")
 @click.argument("config")
 @_data_dir
-@click.option("--source", metavar="PATH|NAME", help="A folder, zip or tar of audio, or a dataset.")
+@click.option("--source", metavar="PATH|NAME", help="A folder, zip, tar, table or dataset.")
 @click.option("--name", help="The name of your own dataset.")
 @click.option("--version", help="Such as 1.1.0, for a changed source. Default: the latest.")
 @click.option(
@@ -80,18 +99,8 @@ def main() -> None:
 @click.option("--channels", type=int, help="Mix the source to this many channels.")
 @click.option("--precision", type=click.Choice(PRECISIONS), help="As stored. Default: int16.")
 @click.option("--splits", metavar="RATIOS", help="Such as 80,10,10 or train=0.9,test=0.1.")
-@click.option(
-    "--split-of", metavar="NAME=SPLIT", multiple=True, help="A folder's or table's split."
-)
-@click.option("--labels", metavar="TABLE", multiple=True, help="Labels are in this; or `folders`.")
-@click.option("--header", metavar="NAME,...", help="The headings of tables that have none.")
-@click.option(
-    "--column",
-    "columns",
-    metavar="NAME=TYPE",
-    multiple=True,
-    help="class, classes (several at once), text, int, float, bool or skip.",
-)
+@click.option("--split-by", metavar="LABEL", help="Keep each of its values in one split; or `id`.")
+@_scan_options
 @click.option(
     "--classes", metavar="LABEL=A,B,...", multiple=True, help="A label's classes, in their order."
 )
@@ -113,6 +122,24 @@ def build(**arguments: Any) -> None:
     is_on_beam = arguments["beam_pipeline_options"] is not None
     with _quiet_beam() if is_on_beam else nullcontext():
         api.build(**arguments)
+
+
+@main.command()
+@click.argument("source", metavar="FOLDER")
+@click.option("--out", metavar="FILE.csv", help="Default: print it, with absolute paths.")
+@_scan_options
+@click.option("--overwrite", is_flag=True, help="Replace that file if it exists.")
+@_quiet
+def scan(source: str, out: str | None, overwrite: bool, quiet: bool, **settings: Any) -> None:
+    """Propose a folder's table of recordings, to correct and then give to build as --source."""
+    from nsynth_windowed.scanning import scan_folder
+    from nsynth_windowed.table_forms import as_csv
+
+    with quietly(quiet):
+        recordings, _ = scan_folder(source, Settings.parse(**settings), out, overwrite)
+    if not out:
+        text = as_csv(recordings, local_path(source), None)
+        click.echo(printable(text) if sys.stdout.isatty() else os.fsencode(text), nl=False)
 
 
 @contextmanager

@@ -24,20 +24,23 @@ from nsynth_windowed.sources.derived.mapped import Map, Mapped
 from nsynth_windowed.sources.derived.picked import Picked
 from nsynth_windowed.sources.derived.pitch import f0_and_loudness
 from nsynth_windowed.sources.derived.python import Group, Objects
-from nsynth_windowed.sources.layout.files import open_files
-from nsynth_windowed.sources.layout.splits import meaning
+from nsynth_windowed.sources.layout.files import Files, open_files
+from nsynth_windowed.sources.layout.recordings import given_recordings
+from nsynth_windowed.sources.layout.split_names import meaning
 from nsynth_windowed.sources.nsynth import stream
 from nsynth_windowed.sources.recording import Source, UnreadSource
-from nsynth_windowed.sources.settings import Settings
+from nsynth_windowed.sources.settings import ROLES, Settings
 from nsynth_windowed.sources.stored import Earlier
 from nsynth_windowed.store.catalog import Catalog
 from nsynth_windowed.store.directory import PathLike, local_path
 from nsynth_windowed.store.locations import data_roots
 from nsynth_windowed.store.resolver import Name, is_prepared, resolve
 from nsynth_windowed.store.split import Split
+from nsynth_windowed.table_forms import given_table, is_table
 from nsynth_windowed.write.given_source import GivenSource
+from nsynth_windowed.write.splitting import settle_splits
 
-_ONLY_FOR_FILES = ("labels", "header", "split_of")
+_ONLY_FOR_FOLDERS = ("labels", "header", "pattern", "ignore")
 _SplitOpener = Callable[[Name, str], Split]
 
 
@@ -58,15 +61,26 @@ def given_source(
     is_path = isinstance(source, str | os.PathLike) and not is_prepared(
         source, data_roots(data_dir)
     )
-    if not is_path:
-        asked.refuse(_ONLY_FOR_FILES, "a source that is not files")
+    is_given_table = is_table(source)
+    if is_path and not local_path(source).exists():
+        raise SourceError(f"The source {source} does not exist. Check its path.")
+    if is_given_table:
+        asked.refuse(_ONLY_FOR_FOLDERS, "a table of recordings, but to the scan that makes one")
+    elif not is_path:
+        asked.refuse((*_ONLY_FOR_FOLDERS, "split_of"), "a source that is not files")
+        for name in asked.columns_for(*ROLES):
+            raise UsageError(
+                f"{option('columns', {name: asked.columns[name]})} is only for tables."
+            )
     open_split = partial(
         open_named, data_dir=data_dir, download=not is_dry_run, manual_dir=manual_dir
     )
-    groups, can_be_reread = [], is_path and not local_path(source).is_fifo()
+    groups, can_be_reread = [], not (is_path and local_path(source).is_fifo())
+    are_objects = not (is_path or is_given_table)
     # A dry run prepares no other dataset, and reads nothing that can be read only once.
     with suppress(DataError) if is_dry_run else nullcontext():
-        if not is_path:
+        if are_objects:
+            can_be_reread = False
             groups = _groups(source, data_dir, open_split)
             can_be_reread = all(isinstance(group, Picked | Sized) for _, group in groups)
 
@@ -78,14 +92,17 @@ def given_source(
             )
         if is_dry_run and not can_be_reread:
             return UnreadSource()
-        # A map needs each recording's labels, which may come last in NSynth's archives.
-        if is_path and not map_ and stream.can_stream(local_path(source), settings):
-            return stream.UserArchive(local_path(source), settings)
         opened: Collection
-        if is_path:
-            opened = open_files(local_path(source), settings, earlier, scratch)
-        else:
+        if are_objects:
             opened = Objects(groups, settings, scratch)
+        elif is_given_table:
+            opened = Files(given_recordings(*given_table(source), settings), settings, earlier)
+        # A map needs each recording's labels, which may come last in NSynth's archives.
+        elif not map_ and stream.can_stream(local_path(source), settings):
+            return stream.UserArchive(local_path(source), settings)
+        else:
+            opened = open_files(local_path(source), settings, earlier, scratch)
+        settle_splits(opened, settings, earlier.last)
         if map_:
             return Mapped(opened, map_, earlier)
         opened.require_final_labels()

@@ -165,8 +165,11 @@ def with_entry(**changes):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"nsynth-test/audio/extra.wav": wav(noise(0, 9))}, "no entry in examples.json: extra"),
-        ({LABELS: None}, "no entry in examples.json: guitar"),
+        (
+            {"nsynth-test/audio/extra.wav": wav(noise(0, 9))},
+            "no (entry|row) in examples.json.*extra",
+        ),
+        ({LABELS: None}, "no (entry|row) in examples.json.*guitar"),
         ({NOTE: wav(noise(0, 9), 44100)}, "44100 Hz.*rate=16000, channels=1"),
         ({NOTE: wav(noise(0, 9, 2))}, "2 channel.*rate=16000, channels=1"),
         ({NOTE: wav(noise(0, 900))[:-100]}, "045-100.wav.*cut.* of "),

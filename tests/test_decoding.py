@@ -4,12 +4,15 @@ import random
 import shutil
 import struct
 import subprocess
+import tracemalloc
+import types
 import zipfile
 
 import numpy as np
 import pytest
 
 import nsynth_windowed as nw
+from nsynth_windowed.sources.archive import unpack
 
 from support import clips, fingerprint, manifest, noise, wav, write_archive, write_files
 
@@ -186,7 +189,11 @@ def test_the_report_names_what_cancels_and_counts_what_is_passed_over(build, cap
         "list.m3u8": "#EXTM3U\nhttp://192.0.2.1/a.ts\n",
         "list.txt": playlist,
     }
-    folder = build({"opposed.wav": wav(opposed), "plain.wav": wav(plain)} | others, channels=1)
+    folder = build(
+        {"opposed.wav": wav(opposed), "plain.wav": wav(plain)} | others,
+        channels=1,
+        labels="folders",
+    )
     report = capsys.readouterr().out
     assert "Passed over: 2 .jpg, 1 .m3u8, 1 .txt" in report
     assert "1 file: opposed.wav has channels that cancel" in report
@@ -217,11 +224,25 @@ def test_an_archive_of_any_audio_equals_its_folder(encode, build, tmp_path, pack
     assert not list((tmp_path / "data").rglob("*.mp3"))
 
 
+@pytest.mark.parametrize("pack", [zipped, write_archive])
+def test_a_large_member_is_streamed(tmp_path, pack):
+    samples = np.tile(noise(0, 44100, 2), (7 * 60, 1))
+    source = pack(tmp_path / "long.bin", {"a.wav": wav(samples, 44100)})
+    tracemalloc.start()
+    unpack(source, tmp_path / "unpacked")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < samples.nbytes / 4
+    folder = nw.build("notes", source=source, name="x", data_dir=tmp_path)
+    assert np.array_equal(nw.windows(folder)[0]["audio"] * 32768, samples)
+
+
 @pytest.mark.parametrize(
     ("name", "size", "message"),
-    [("../a.wav", 1, "points outside"), ("a.wav", 65_000_000, "claims 65")],
+    [("../a.wav", 1, "points outside"), ("a.wav", 2_000_000, "claims 2.0 MB, and 1.0 MB are free")],
 )
-def test_a_zip_has_the_limits_of_a_tar(tmp_path, name, size, message):
+def test_a_zip_has_the_limits_of_a_tar(tmp_path, monkeypatch, name, size, message):
+    monkeypatch.setattr("shutil.disk_usage", lambda _: types.SimpleNamespace(free=1_000_000))
     with pytest.raises(nw.SourceError, match=message):
         nw.build(
             "notes",

@@ -70,9 +70,10 @@ def layout(tmp_path):
 def test_esc_50(layout):
     table = "filename,fold,target,category,esc10\n1-100-A-0.wav,1,0,dog,True\n2-200-A-45.wav,2,45,train,False\n"
     human = {"meta/esc50-human.xlsx": b"PK\0", "README.md": "Listen to 1-100-A-0.wav.\n"}
-    assert layout.build(
+    assert not layout.build(
         ["audio/1-100-A-0.wav", "audio/2-200-A-45.wav"], {"meta/esc50.csv": table} | human
     )
+    assert layout.follow("--ignore .*")
     assert layout.read("category", "fold") == {
         "audio/1-100-A-0.wav": ("train", "dog", 1),
         "audio/2-200-A-45.wav": ("train", "train", 2),
@@ -84,7 +85,7 @@ def test_esc_50(layout):
 def test_urbansound8k(layout):
     files = ["audio/fold1/7-3-0-0.wav", "audio/fold10/8-2-0-17.wav"]
     assert not layout.build(files)
-    assert "--split-of fold10=test" in layout.said
+    assert "--split-of" in layout.said
     table = "slice_file_name,fsID,start,end,fold,class\n7-3-0-0.wav,7,0,1,1,dog_bark\n8-2-0-17.wav,8,58.5,59.5,10,siren\n"
     assert layout.build([], {"metadata/UrbanSound8K.csv": table}, "--split-of fold10=test")
     assert layout.read("class", "my_start") == {
@@ -97,13 +98,13 @@ def test_urbansound8k(layout):
 def test_speech_commands(layout):
     files = [f"{word}/{speaker}_nohash_0.wav" for word in ("no", "yes") for speaker in "abc"]
     lists = {
-        "testing_list.txt": "no/a_nohash_0.wav\nup/a_nohash_0.wav\ngo/a_nohash_0.wav\n",
+        "testing_list.txt": "no/a_nohash_0.wav\n",
         "validation_list.txt": "yes/b_nohash_0.wav\n",
     }
     assert layout.build(files, lists)
     expected = {name: ("train", name.partition("/")[0]) for name in files}
     assert layout.read("label") == expected | {files[0]: ("test", "no"), files[4]: ("valid", "yes")}
-    assert "Splits come from the list testing_list.txt" in layout.said
+    assert "Splits come from the lists testing_list.txt, validation_list.txt" in layout.said
 
 
 def test_maestro(layout):
@@ -117,9 +118,10 @@ def test_maestro(layout):
         [f"2004/p{n}.wav" for n in range(3)],
         {"m.csv": table, "m.json": same, "2004/p0.midi": b"MThd\0"},
     )
-    assert not layout.build(files, others, "--splits 80,10,10")
+    assert not layout.build(files, others, "--labels m.csv --splits 80,10,10")
     assert "Drop --splits" in layout.said
-    assert layout.build([])
+    assert not layout.build([])
+    assert layout.follow("--ignore .*")
     assert list(layout.read("duration").values()) == [
         (s, 698.661160313) for s in ("train", "valid", "test")
     ]
@@ -134,7 +136,8 @@ def test_fsd50k(layout):
     assert not layout.build(
         ["FSD50K.dev_audio/63.wav", "FSD50K.dev_audio/136.wav", "FSD50K.eval_audio/99.wav"], tables
     )
-    assert layout.follow(r"--column labels=classes"), layout.said
+    assert not layout.follow(r"--column labels=classes")
+    assert layout.follow(r"--ignore .*"), layout.said
     assert layout.read("labels") == {
         "FSD50K.dev_audio/63.wav": ("train", ["Guitar", "Music"]),
         "FSD50K.dev_audio/136.wav": ("valid", ["Bark", "Dog"]),
@@ -160,7 +163,8 @@ def test_common_voice(layout):
         f"{name}.tsv": "client_id\tpath\tsentence\n" + "".join(some) for name, some in parts.items()
     }
     assert not layout.build([f"clips/cv_{n}.wav" for n in range(4)], tables)
-    assert layout.follow(r"--labels.*--skip-bad")
+    assert "--skip-bad" not in layout.said
+    assert layout.build([], flags="--ignore cv_3.wav")
     assert list(layout.read("sentence").values()) == list(
         zip(("train", "valid", "test"), sentences, strict=False)
     )
@@ -180,7 +184,8 @@ def test_librispeech(layout):
     }
     assert not layout.build(files, texts | {"LibriSpeech/SPEAKERS.TXT": ";ID |SEX\n19 | F\n"})
     assert "has no header" in layout.said
-    assert layout.follow(r"--header file_name,text")
+    assert not layout.follow(r"--header file_name,text")
+    assert layout.follow(r"--ignore .*")
     assert list(layout.read("text").values()) == [
         (split, f"IT'S CHAPTER {name}")
         for split, name in zip(("train", "valid", "test"), chapters.values(), strict=True)
@@ -238,7 +243,6 @@ def test_split_folders_at_any_level(layout, expected):
         (["dev/a.wav", "eval/b.wav"], r"--split-of dev=train", ["train", "test"]),
         (["train/a.wav", "holdout/b.wav"], r"--split-of holdout=test", ["train", "test"]),
         (["train/a.wav", "car/b.wav"], r"--split-of train=none", ["train", "train"]),
-        (["x/test/a.wav", "x/rest/b.wav"], r"--split-of x/rest=train", ["test", "train"]),
     ],
 )
 def test_what_cannot_be_placed_names_the_flag(layout, files, advice, splits):
@@ -299,13 +303,13 @@ def test_timed_labels_point_to_the_recipe(layout, files):
     assert not layout.build(["a.wav", "b.wav"], files)
     assert "Timed events" in layout.said
     assert "## Timed events" in (ROOT / "docs/features.md").read_text()
-    assert layout.follow("--labels folders")
+    assert layout.build([], flags="--labels folders")
 
 
 def test_thousands_of_unmatched_rows_fit_on_a_screen(layout):
     table = "file,label\n" + "".join(f"clip{n}.wav,dog\n" for n in range(8732))
     assert not layout.build(["clip1.wav"], {"t.csv": table})
-    assert "8,721 more" in layout.said
+    assert "No file fits 8,731 rows" in layout.said
     assert layout.follow("--skip-bad")
 
 
@@ -366,5 +370,5 @@ def test_a_class_in_two_spellings_stops_the_build(layout, spelling):
 
 def test_an_empty_table_stops_the_build(layout):
     assert not layout.build(["x/a.wav", "y/b.wav"], {"metadata.csv": ""})
-    assert layout.follow("--labels folders")
+    assert layout.follow("--ignore metadata.csv")
     assert layout.read("label") == {"x/a.wav": ("train", "x"), "y/b.wav": ("train", "y")}

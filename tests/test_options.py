@@ -38,6 +38,11 @@ def zipped(folder):
     return folder / "in.zip"
 
 
+def recordings_table(folder):
+    nw.scan(SOURCES["folders"](folder), out=folder / "recordings.csv", overwrite=True)
+    return folder / "recordings.csv"
+
+
 def prepared(folder):
     nw.build("notes", source=recordings(), name="parent", data_dir=folder, num_shards=1)
     return "parent"
@@ -58,6 +63,8 @@ SOURCES = {
     "selection": selection,
     "iterable": lambda folder: iter(recordings()),
     "mapping": lambda folder: {"train": selection(folder), "test": recordings()},
+    "recordings": recordings_table,
+    "frame": lambda folder: nw.scan(SOURCES["folders"](folder)),
     "official": lambda folder: None,
 }
 OWN = SOURCES.keys() - {"official"}
@@ -94,10 +101,26 @@ OPTIONS = {
         OWN,
     ),
     "splits": (
-        lambda _: {"splits": "1,1"},
+        lambda _: {"splits": "1,1", "split_by": "id"},
         lambda f, _: list(manifest(f)["splits"]) == ["train", "valid"],
         LABELLED - {"mapping"},
     ),
+    "split_by": (
+        lambda label: {"split_by": label},
+        lambda f, label: manifest(f)["source"]["group"] == label,
+        LABELLED,
+    ),
+    "pattern": (
+        lambda _: {"pattern": "{take}.wav"},
+        lambda f, _: "take" in labels(f),
+        OWN - {"iterable", "name", "selection", "mapping", "recordings", "frame"},
+    ),
+    "ignore": (
+        lambda _: {"ignore": "dog"},
+        lambda f, _: len(nw.windows(f)) == 6,
+        {"folders", "table", "zip"},
+    ),
+    "columns file": (lambda _: {"columns": {"nothing": "file"}}, None, set()),
     "split_of": (
         lambda _: {"split_of": {"dog": "valid"}},
         lambda f, _: "valid" in manifest(f)["splits"],

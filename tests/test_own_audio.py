@@ -138,7 +138,7 @@ def test_split_folders_and_identical_audio(source, build, capsys):
     with pytest.raises(nw.UsageError, match="Drop splits"):
         build(name="other", splits="8,1,1")
     clips(source, ["stray.wav"])
-    with pytest.raises(nw.SourceError, match=r"outside them: stray\.wav"):
+    with pytest.raises(nw.SourceError, match=r"outside them 1 file .stray\.wav"):
         build(name="other")
 
 

@@ -59,7 +59,7 @@ def test_holdout_goes_by_names_and_keeps_identical_audio_together(tmp_path):
 
 
 def test_stratify_takes_the_same_share_of_each_class(demo):
-    _, held = demo.holdout(0.33, stratify="family")
+    _, held = demo.holdout(0.33, "id", stratify="family")
     frame = held.to_pandas()
     assert frame.groupby("instrument/family", observed=True)["id"].nunique().tolist() == [2] * 7
 

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from nsynth_windowed.config import Config
+from nsynth_windowed.label_names import value_names
 from nsynth_windowed.plan.cut import Cut, count_windows
 from nsynth_windowed.plan.energy import rms_of, row_energy, total_energy
 from nsynth_windowed.preview import pictures
 from nsynth_windowed.preview.statistics import decibels
-from nsynth_windowed.read.conditions import value_names
 from nsynth_windowed.schema import Array, wav_url
 from nsynth_windowed.store.notes import Notes
 from nsynth_windowed.store.plans import cut_groups

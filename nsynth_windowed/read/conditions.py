@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from nsynth_windowed.errors import UsageError, choices, listing
+from nsynth_windowed.label_names import describe_values
 from nsynth_windowed.schema import UNLABELLED, Array, Label
 
 
@@ -95,19 +96,3 @@ def _can_hold(label: Label, value: Any) -> bool:
     if label.kind == "bool":
         return value in (0, 1)
     return label.kind in ("float", "double") or (label.kind == "int" and value % 1 == 0)
-
-
-def value_names(label: Label, values: Array) -> list[str]:
-    """Each value of a column as a user would type it. An unlabelled one is empty."""
-    if label.kind == "classes":
-        return [",".join(label.names[n] for n in np.flatnonzero(flags)) for flags in values]
-    if label.names:
-        return [label.names[value] if value != UNLABELLED else "" for value in values.tolist()]
-    return [v.decode() if isinstance(v, bytes) else str(v) for v in values.tolist()]
-
-
-def describe_values(label: Label, column: Array) -> list[str]:
-    """The distinct values of a column, as a user would type them."""
-    if label.kind == "classes":
-        return [label.names[number] for number in np.flatnonzero(column.any(axis=0))]
-    return list(filter(None, value_names(label, np.unique(column))))

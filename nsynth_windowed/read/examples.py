@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from nsynth_windowed.errors import UsageError, choices
+from nsynth_windowed.errors import UsageError
+from nsynth_windowed.label_names import find_name
 from nsynth_windowed.read.augment import Changes
 from nsynth_windowed.read.tracks import TrackReader, load_kernel
 from nsynth_windowed.schema import Array, Label, Track, window_columns
@@ -174,23 +175,3 @@ class Examples:
             split.thresholds[chosen.recording],
             *np.array(rms_bounds, np.float32),
         )
-
-
-def _spellings(full_name: str) -> list[str]:
-    """`family` is `instrument/family`, and `instrument` is `instrument/label`."""
-    group, _, member = full_name.lower().rpartition("/")
-    short = group if group and member == "label" else member
-    return [short, short.replace("-", "_"), member, full_name.lower()]
-
-
-def find_name(name: str, known: Sequence[str]) -> str:
-    """The full name that a user means by a short one."""
-    if name in known:
-        return name
-    found = [full for full in known if str(name).lower() in _spellings(full)]
-    if len(found) > 1:
-        raise UsageError(f"{name!r} may mean several features. {choices(name, found)}")
-    if not found:
-        short_names = (_spellings(full)[0] for full in known)
-        raise UsageError(f"There is no label {name!r}. {choices(name, short_names)}")
-    return found[0]

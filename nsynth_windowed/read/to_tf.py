@@ -10,7 +10,8 @@ import numpy as np
 import tensorflow as tf
 
 from nsynth_windowed.errors import UsageError
-from nsynth_windowed.read.examples import INDEX, RECORDING_ROW, find_name
+from nsynth_windowed.label_names import find_name
+from nsynth_windowed.read.examples import INDEX, RECORDING_ROW
 from nsynth_windowed.read.hosts import Share, require_divisible
 from nsynth_windowed.read.memory import aligned_bytes, joined
 from nsynth_windowed.read.run import Run

@@ -5,7 +5,7 @@ import html
 import numpy as np
 import pyarrow as pa
 
-from nsynth_windowed.read.conditions import value_names
+from nsynth_windowed.label_names import value_names
 from nsynth_windowed.read.examples import INDEX
 from nsynth_windowed.read.selection import Selection
 from nsynth_windowed.schema import UNLABELLED, Array, Label, wav_url

@@ -11,12 +11,12 @@ import numpy as np
 import pyarrow as pa
 
 from nsynth_windowed.errors import UsageError, choices, listing, whole_number
+from nsynth_windowed.label_names import ID, describe_values, find_name, value_names
 from nsynth_windowed.plan import order
+from nsynth_windowed.plan.groups import deal, group_names
 from nsynth_windowed.read.augment import Augment
 from nsynth_windowed.read.batches import Batches
-from nsynth_windowed.read.conditions import describe_values, matches, value_names
-from nsynth_windowed.read.examples import find_name
-from nsynth_windowed.read.holdout import held_out
+from nsynth_windowed.read.conditions import matches
 from nsynth_windowed.read.hosts import Share
 from nsynth_windowed.read.iterator import Restarting
 from nsynth_windowed.read.run import Schedule
@@ -211,7 +211,7 @@ class Windows:
         return self.select(np.isin(self.selection.recording, firsts))
 
     def holdout(
-        self, fraction: float, by: str = "id", seed: int = 0, *, stratify: str | None = None
+        self, fraction: float, by: str | None = None, seed: int = 0, *, stratify: str | None = None
     ) -> tuple[Windows, Windows]:
         """(the rest, the held out), where about `fraction` of the values of `by` are held out.
 
@@ -219,26 +219,57 @@ class Windows:
         whatever was selected before. Recordings with identical audio stay together.
 
         Args:
-            by: With "instrument", no instrument is on both sides.
+            by: A label of which no value is on both sides. By default the dataset's group: the
+                `split_by` of its build, or NSynth's instrument, or else "id".
             stratify: A label of which each value gives up the same fraction.
         """
         if not isinstance(fraction, float | np.floating) or not 0 < fraction < 1:
             raise UsageError(f"fraction must lie between 0 and 1, such as 0.1, not {fraction!r}.")
-        ids = self._value_names("id")
-        # An unlabelled recording has nothing in common with the others.
-        groups = [name or f"/{id_}" for name, id_ in zip(self._value_names(by), ids, strict=True)]
-        strata = self._value_names(stratify) if stratify else [""] * len(groups)
-        digests, seed = column(self._split.table, "digest"), whole_number("seed", seed, 0)
-        is_held = held_out(groups, digests, strata, fraction, seed)[self.selection.recording]
-        if len({groups[number] for number in np.unique(self.selection.recording)}) < 2:
+        is_held = self._sides([float(fraction), 1 - float(fraction)], by, seed, stratify) == 0
+        return self.select(~is_held), self.select(is_held)
+
+    def folds(
+        self, count: int, by: str | None = None, seed: int = 0, *, stratify: str | None = None
+    ) -> list[tuple[Windows, Windows]]:
+        """`count` pairs of (the rest, the held out), for cross-validation.
+
+        Each window is held out in exactly one of them. The arguments are those of `holdout`.
+        """
+        count = whole_number("The number of folds", count, 2, 10_000)
+        sides = self._sides([1 / count] * count, by, seed, stratify)
+        return [(self.select(sides != n), self.select(sides == n)) for n in range(count)]
+
+    def _sides(self, shares: list[float], by: str | None, seed: int, stratify: str | None) -> Array:
+        """Each window's side, when the groups of the whole split are dealt by these shares."""
+        if by is None:
+            labels = self._examples.labels
+            by = self._split.folder.manifest.origin.group_among(labels) or ID
+            if by not in labels:
+                raise UsageError(
+                    f"This dataset's group is {by}, which it does not store. Give another label "
+                    f"as by, or by={ID!r} if its recordings have nothing in common."
+                )
+        groups = group_names(self._value_names(by), self._value_names(ID))
+        strata = self._value_names(stratify) if stratify else None
+        recording = self.selection.recording
+        digests = map(bytes, column(self._split.table, "digest"))
+        purpose = f"holdout {whole_number('seed', seed, 0)}"
+        sides = deal(groups, digests, shares, purpose, strata=strata)[recording]
+        present = len({groups[number] for number in np.unique(recording)})
+        if present < 2:
             raise UsageError(f"All these windows have the same {by}. Hold out by another label.")
-        if is_held.all() or not is_held.any():
+        if present < len(shares):
             raise UsageError(
-                f"By {by}, all these windows fall on one side. Sides are chosen over the whole "
-                "split, and identical audio stays together. Try another seed or fraction, or "
+                f"These windows have {present} values of {by}, too few for {len(shares)} folds. "
+                "Make fewer, or go by another label."
+            )
+        if len(np.unique(sides)) < len(shares):
+            raise UsageError(
+                f"By {by}, one side gets none of these windows. Sides are chosen over the whole "
+                "split, and identical audio stays together. Try another seed or share, or "
                 "stratify by the label that you selected by."
             )
-        return self.select(~is_held), self.select(is_held)
+        return sides
 
     def _value_names(self, name: str) -> list[str]:
         label = self._examples.find_label(name, per_recording=True)

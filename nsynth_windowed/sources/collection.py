@@ -42,13 +42,18 @@ class Sound(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class Entry:
-    """One recording of a collection. `name` is what the inventory calls its sound."""
+    """One recording of a collection. `name` is what the inventory calls its sound.
+
+    Attributes:
+        audio_digest: That of its samples alone, if it is known without reading them.
+    """
 
     name: str
     id: str
     split: str
     labels: Values
     sound: Sound
+    audio_digest: bytes = b""
 
 
 class Collection(Source):
@@ -56,7 +61,6 @@ class Collection(Source):
 
     Args:
         origin: Its `skipped` says what is wrong with the inputs that cannot be read.
-        unmatched: Likewise for those with no labels, and for labels with no recording.
         where: What messages call the source.
 
     Attributes:
@@ -68,13 +72,12 @@ class Collection(Source):
         entries: Sequence[Entry],
         rules: LabelRules,
         origin: Origin,
-        unmatched: Mapping[str, str],
         where: str,
         precision: str = "int16",
     ) -> None:
-        self._settings, self._where, self._refused = rules.settings, where, dict(unmatched)
+        self._settings, self._where, self._refused = rules.settings, where, {}
         if not entries:
-            raise self._complaint({**origin.skipped, **unmatched}, can_skip=False)
+            raise self._complaint(origin.skipped, can_skip=False)
         self.audio = self._common_format(entries, self._settings.precision or precision)
         for entry in entries:
             try:
@@ -82,7 +85,7 @@ class Collection(Source):
             except BadRecording as problem:
                 self._refused[entry.name] = str(problem)
         skipped = origin.skipped | self._refused
-        self.origin = origin.replace(asked=self._settings.inheritable, skipped=skipped)
+        self.origin = origin.replace(skipped=skipped)
         self._splits = {entry.split for entry in entries}
 
         ids, rows = [entry.id for entry in entries], [entry.labels for entry in entries]
@@ -106,6 +109,12 @@ class Collection(Source):
                 f"convert them to, as in {options(rate=formats[0][0], channels=formats[0][1])}."
             )
         return AudioFormat(*formats[0], precision)
+
+    def split_anew(self, splits: Sequence[str], splits_from: str) -> None:
+        """Put the entries into other splits."""
+        pairs = zip(self.entries, splits, strict=True)
+        self.entries = [dataclasses.replace(entry, split=split) for entry, split in pairs]
+        self._splits, self.origin = set(splits), self.origin.replace(splits_from=splits_from)
 
     def require_final_labels(self) -> None:
         """Refuse now what would be refused after decoding, if no map is to change the labels."""

@@ -110,7 +110,7 @@ class _Values:
             numbers = [UNLABELLED if value is None else value for value in self.values]
             if types <= {int, NoneType} and set(numbers) <= {*range(UNLABELLED, known.classes)}:
                 return Column(known, numbers)
-        match kind := asked or self._kind(known, types):
+        match kind := asked or self.kind(known, types):
             case "class" | "classes":
                 usual = ("false", "true") if types == {bool, NoneType} else ()
                 return self._classes(kind, known.names if known and known.names else usual)
@@ -126,7 +126,7 @@ class _Values:
         self._require([value in (0, 1) for value in self.values], "true or false")
         return Column(Label(self.name, "bool"), list(map(bool, self.values)))
 
-    def _kind(self, known: Label | None, types: set[type]) -> str:
+    def kind(self, known: Label | None, types: set[type]) -> str:
         """The type that the values have, if nobody has asked for one."""
         families = {_FAMILIES[one] for one in types - {NoneType}}
         if len(families) > 1:
@@ -219,6 +219,11 @@ class _Values:
                     "alike if they are one, or rename one; for free text, give "
                     f"{option('columns', {self.name: 'text'})}."
                 )
+
+
+def own_type(name: str, values: Sequence[Value]) -> str:
+    """The type that a label with these values gets if nobody asks for one."""
+    return _Values(name, [name] * len(values), values, True).kind(None, set(map(type, values)))
 
 
 def _is_gap(value: Value) -> bool:

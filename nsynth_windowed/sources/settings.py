@@ -6,7 +6,7 @@ import functools
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,7 +15,9 @@ from nsynth_windowed.errors import UsageError, choices, option, whole_number
 from nsynth_windowed.schema import PRECISIONS, RESERVED_NAMES
 
 Ratios = str | Mapping[str, float] | Sequence[float]
-COLUMN_TYPES = ("class", "classes", "text", "int", "float", "bool", "skip", "auto")
+TYPES = ("class", "classes", "text", "int", "float", "bool")
+ROLES = ("file", "split", "start", "end", "duration")
+SCAN_SETTINGS = ("pattern", "ignore", "labels", "header", "split_of", "columns")
 NO_SPLIT = "none"
 FOLDERS = "folders"
 _SPLIT_NAMES = {"val": "valid", "validation": "valid"} | {split: split for split in SPLITS}
@@ -34,9 +36,12 @@ class Settings:
     channels: int | None = None
     precision: str | None = None
     splits: dict[str, float] | None = None
+    split_by: str | None = None
     split_of: dict[str, str] = field(default_factory=dict)
     labels: list[str] = field(default_factory=list)
     header: list[str] = field(default_factory=list)
+    pattern: list[str] = field(default_factory=list)
+    ignore: list[str] = field(default_factory=list)
     columns: dict[str, str] = field(default_factory=dict)
     classes: dict[str, list[str]] = field(default_factory=dict)
     skip_bad: bool = False
@@ -44,6 +49,7 @@ class Settings:
     @classmethod
     def parse(cls, **given: Any) -> Settings:
         """The settings in a user's arguments, in whichever of their spellings."""
+        given = vars(cls()) | given
         for name, least, most in (("rate", 1000, 768_000), ("channels", 1, 64)):
             if given[name] is not None:
                 given[name] = whole_number(option(name), given[name], least, most)
@@ -54,24 +60,49 @@ class Settings:
             )
         if given["splits"] is not None:
             given["splits"] = _parse_ratios(given["splits"])
-        labels, header = given["labels"] or [], given["header"] or []
-        is_list = isinstance(labels, list | tuple)
-        given["labels"] = sorted(map(str, labels if is_list else [labels]))
+        for name, order in (("labels", sorted), ("ignore", sorted), ("pattern", list)):
+            texts = given[name] or []
+            given[name] = order(map(str, texts if isinstance(texts, list | tuple) else [texts]))
+        header = given["header"] or []
         given["header"] = header.split(",") if isinstance(header, str) else list(header)
         splits = _SPLIT_NAMES | {NO_SPLIT: NO_SPLIT, "auto": "auto"}
         given["split_of"] = _parse_pairs("split_of", given["split_of"], splits)
-        columns = _parse_pairs("columns", given["columns"], {t: t for t in COLUMN_TYPES})
+        columns = _parse_pairs(
+            "columns", given["columns"], {t: t for t in (*TYPES, "skip", *ROLES, "auto")}
+        )
         given["columns"] = {label_key(name): kind for name, kind in columns.items()}
         given["classes"] = _parse_classes(given["classes"])
         return cls(**given)
 
     def kind(self, label: str) -> str | None:
-        """The type that was asked for a label."""
+        """The type or the role that was asked for a column."""
         return self.columns.get(label_key(label)) if self.columns else None
+
+    def label_type(self, label: str) -> str | None:
+        kind = self.kind(label)
+        return None if kind in ROLES else kind
+
+    def columns_for(self, *roles: str) -> list[str]:
+        """The columns that were given one of some roles."""
+        return [name for name, kind in self.columns.items() if kind in roles]
+
+    def require_split_of(self, names: Collection[str], has_effect: bool) -> None:
+        """Refuse a `split_of` for what is not among these names, or one that changes nothing."""
+        unknown = [name for name in self.split_of if name not in names]
+        if unknown or (self.split_of and not has_effect):
+            idle = unknown or list(self.split_of)
+            why = (
+                "no folder, list or value of a split column is called so" if unknown else "it is so"
+            )
+            raise UsageError(
+                f"{option('split_of', {name: self.split_of[name] for name in idle})} changes "
+                f"nothing: {why}. Leave it out, or after an earlier build with it, give "
+                f"{option('split_of', dict.fromkeys(idle, 'auto'))}."
+            )
 
     @property
     def skipped(self) -> list[str]:
-        return sorted(name for name, kind in self.columns.items() if kind == "skip")
+        return sorted(self.columns_for("skip"))
 
     @property
     def asked(self) -> dict[str, Any]:
@@ -86,8 +117,9 @@ class Settings:
             spell = str if name == "split_of" else label_key
             pairs = {spell(k): v for k, v in stored.get(name, {}).items()} | getattr(self, name)
             merged[name] = {key: value for key, value in pairs.items() if value not in ("auto", [])}
-        if self.header == ["none"]:
-            del merged["header"]
+        for name in ("header", "pattern", "ignore", "labels", "split_by"):
+            if getattr(self, name) in (["none"], "auto"):
+                del merged[name]
         settings = Settings(**merged)
         for name in settings.classes:
             if settings.kind(name) not in (None, "class", "classes"):
@@ -120,6 +152,11 @@ def label_key(name: str) -> str:
     """What settings know a label by, however it is spelled, and if it had to be renamed."""
     key = heading(name)
     return key.removeprefix("my_") if key.removeprefix("my_") in RESERVED_NAMES else key
+
+
+def free_name(title: str, taken: Collection[str]) -> str:
+    """Another name for a column that has one of ours."""
+    return free_name(f"my_{title}", taken) if title in (*RESERVED_NAMES, *taken) else title
 
 
 def _parse_classes(given: Any) -> dict[str, list[str]]:

@@ -59,12 +59,16 @@ class Earlier:
     """A dataset's last build, for the next to take from. Its notes are opened if need be.
 
     Attributes:
-        origin: That of the version, or of the one before it.
+        last: A folder of the version, or of the one before it.
         notes: Those on this disk, if there are any.
     """
 
-    origin: Origin | None = None
+    last: Folder | None = None
     notes: Folder | None = None
+
+    @property
+    def origin(self) -> Origin | None:
+        return self.last.manifest.origin if self.last else None
 
     @cached_property
     def recordings(self) -> Mapping[str, Mapping[str, StoredRecording]]:

@@ -13,21 +13,24 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from nsynth_windowed.errors import SourceError, listing, option
+from nsynth_windowed.errors import SourceError, call, listing, option
+from nsynth_windowed.label_names import ID
 from nsynth_windowed.names import version_numbers
 from nsynth_windowed.schema import Array, Frames, Label, Track, to_float32
 from nsynth_windowed.sources.recording import Item, Notice, Part, Reader, Recording, Source
 from nsynth_windowed.sources.stored import Earlier
 from nsynth_windowed.store.catalog import Catalog
+from nsynth_windowed.store.fingerprint import canonical_json, digest_of
 from nsynth_windowed.store.folder import Folder
 from nsynth_windowed.store.manifest import SOURCE_TABLE
+from nsynth_windowed.store.origin import Origin
 from nsynth_windowed.write.executors import Executor
 from nsynth_windowed.write.ingest import read_digests
 from nsynth_windowed.write.spooled import notices_of, spooled_notes
 
 # Whether these have changed anything shows in the labels that they lead to.
 _LABEL_SETTINGS = ("columns", "classes")
-_READING_SETTINGS = ("splits", "split_of", "labels", "header")
+_READING_SETTINGS = ("splits", "split_of", "labels", "header", "pattern", "ignore")
 
 
 def known_changes(source: Source, built: Folder) -> list[str]:
@@ -36,7 +39,7 @@ def known_changes(source: Source, built: Folder) -> list[str]:
     states = [
         dataclasses.asdict(audio)
         | {name: origin.all_settings.get(name) for name in _READING_SETTINGS}
-        | {"map": "given" if origin.map else None}
+        | {"map": "given" if origin.map else None, "split_by": _split_by(origin, source)}
         for audio, origin in ((built.schema.audio, old), (source.audio, new))
     ]
     changes = [
@@ -57,6 +60,26 @@ def known_changes(source: Source, built: Folder) -> list[str]:
     return changes
 
 
+def require_same_reading(source: Source, last: Folder) -> None:
+    """Refuse to make other rows than the last build's of the very same folder and settings."""
+    old, new = last.manifest.origin, source.origin
+    is_comparable = old.decided and new.decided and old.asked == new.asked
+    if not is_comparable or old.rows_digest == new.rows_digest:
+        return
+    if old.digest == digest_of(canonical_json(source.inventory())):
+        raise SourceError(
+            f"The source is as it was when {last.manifest.full_name} was built, but this release "
+            "would give it other labels or splits. Write its table with "
+            f"{call('scan', 'FOLDER', out='recordings.csv')}, check that, and build from it."
+        )
+
+
+def _split_by(origin: Origin, source: Source) -> str:
+    if origin.group is None and origin.all_settings.get("splits"):
+        return ID
+    return origin.group_among([label.name for label in source.label_rules.known]) or ID
+
+
 def is_known_unchanged(source: Source, built: Folder) -> bool:
     """Whether inputs that have not changed are certain to give the same recordings."""
     old, new = built.manifest.origin, source.origin
@@ -64,7 +87,7 @@ def is_known_unchanged(source: Source, built: Folder) -> bool:
         old.all_settings.get(name) == new.all_settings.get(name) for name in _LABEL_SETTINGS
     )
     is_same_code = (old.decoder, old.map) == (new.decoder, new.map) and source.is_repeatable
-    return is_same_code and are_typed_alike
+    return is_same_code and are_typed_alike and old.rows_digest == new.rows_digest
 
 
 def content_changes(

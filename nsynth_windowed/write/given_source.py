@@ -48,12 +48,14 @@ def with_source(
     last = before[0] if before else None
     is_new = bool(request.redo or not built)
     notes = next(iter(nearest_version(work).folders([NOTES])), None)
-    earlier = Earlier(last.manifest.origin if last else None, notes)
+    earlier = Earlier(last, notes)
     settings = given.asked.inheriting(_inherited(earlier.origin, is_new))
     source = given.open(settings, earlier, scratch)
     request = dataclasses.replace(request, source=source)
     if isinstance(source, UnreadSource):
         return request
+    if last:
+        changes.require_same_reading(source, last)
     if last and is_new:
         _require_same_format(source.audio, last, given.asked)
         request = dataclasses.replace(request, earlier_classes=_kept_classes(source, last, given))

@@ -12,17 +12,19 @@ from nsynth_windowed.store.folder import Folder
 from nsynth_windowed.store.locations import data_dir_argument
 from nsynth_windowed.store.origin import Origin
 from nsynth_windowed.store.split import Split
+from nsynth_windowed.write.split_facts import SplitFacts
 
 _MOST_LABELS = 16
+_MOST_LACKING_LABELS = 4
 
 
 def summary(folder: Folder) -> str:
     """A folder's contents, and all that was noticed in reading its source."""
-    manifest = folder.manifest
+    manifest, facts = folder.manifest, SplitFacts(folder)
     lines = [folder.config.description]
     lines.append(f"Stored as {folder.schema.audio.precision}, {folder.schema.audio}.")
     for name, split in folder.splits.items():
-        count = counted(split.recordings.records, "recording")
+        count = f"{counted(split.recordings.records, 'recording')} of {facts.duration(name)}"
         if not folder.config.is_notes:
             count = f"{counted(split.examples, 'window')} from {count}"
         lines.append(
@@ -31,8 +33,11 @@ def summary(folder: Folder) -> str:
         )
         if not folder.config.is_notes:
             lines.append(f"  dropped: {describe_dropped(split.dropped)}")
+        lacking = listing(facts.lacking_classes(name), _MOST_LACKING_LABELS, "\n    ")
+        lines += [f"  {lacking}"] if lacking else []
     lines += _features(folder)
-    lines += _findings(manifest.origin)
+    lines += facts.groups()
+    lines += findings(manifest.origin)
     lines.append(f"Fingerprint: {manifest.fingerprint}")
     heading = f"{manifest.full_name}, {size_text(folder.size)}, in {folder}"
     return "\n  ".join([heading, *lines])
@@ -62,7 +67,9 @@ def _track(track: Track) -> str:
     return f"{track.name}, {track.dtype} {track.shape}{every}"
 
 
-def _findings(origin: Origin) -> Iterator[str]:
+def findings(origin: Origin) -> Iterator[str]:
+    """A line for each thing that was noticed in reading a source."""
+
     def pairs(found: Mapping[str, object], form: str) -> str:
         return listing((form.format(*pair) for pair in found.items()), 5)
 
@@ -76,6 +83,10 @@ def _findings(origin: Origin) -> Iterator[str]:
         yield f"Mapped by {origin.map.function}, which dropped {origin.dropped_by_map:,}"
     if origin.splits_from:
         yield f"Splits come from {origin.splits_from}"
+    elif origin.splits_from is not None:
+        yield "The source has no splits, so all is train"
+    if origin.name_with_fields:
+        yield f"Names such as {origin.name_with_fields} may hold labels, which a pattern can take"
     if origin.renamed:
         yield f"Renamed columns whose names are ours: {pairs(origin.renamed, '{} to {}')}"
     if origin.passed_over:

@@ -10,9 +10,7 @@ from nsynth_windowed.schema import UNLABELLED, Array, Label
 from nsynth_windowed.sources.audio.decode import Excerpt, Header
 from nsynth_windowed.sources.collection import Entry
 from nsynth_windowed.sources.label_types import Value
-from nsynth_windowed.sources.layout.splits import by_ratios
 from nsynth_windowed.sources.recording import Arrays
-from nsynth_windowed.sources.settings import Settings
 from nsynth_windowed.sources.stored import StoredRecording
 from nsynth_windowed.store.fingerprint import digest_of
 from nsynth_windowed.store.manifest import repair_advice
@@ -34,17 +32,11 @@ class Picked:
         name = f"{manifest.name}/{self.split.config.name}:{manifest.version}"
         return Parent(name, self.split.name, self.fingerprint, len(self.recordings))
 
-    def entries(self, split_name: str | None, settings: Settings) -> list[Entry]:
-        """The recordings: in the split given, in those of the ratios, or in their own."""
+    def entries(self, split_name: str | None) -> list[Entry]:
+        """The recordings: in the split given, or in their own."""
         split, schema = self.split, self.split.schema
         table, own_split = split.table.take(self.recordings), split_name or split.name
-        ids = table["id"].to_pylist()
-        splits = [own_split] * len(ids)
-        if settings.splits:
-            # Identical recordings go where the first of them does.
-            first_id: dict[bytes, str] = {}
-            keys = list(map(first_id.setdefault, table["digest"].to_pylist(), ids))
-            splits = by_ratios(keys, settings.splits)
+        ids, digests = table["id"].to_pylist(), table["digest"].to_pylist()
         columns = {label.name: self._values(label) for label in schema.labels}
         forms = ascii((schema.audio, [(t.name, t.dtype, t.shape, t.hop) for t in schema.arrays]))
         entries = []
@@ -54,7 +46,9 @@ class Picked:
             sound = _PreparedSound(stored, header, digest_of(f"{forms}{stored.digests}".encode()))
             labels = {name: values[number] for name, values in columns.items()}
             name = ids[number]
-            entries.append(Entry(f"{own_split}/{name}", name, splits[number], labels, sound))
+            entries.append(
+                Entry(f"{own_split}/{name}", name, own_split, labels, sound, digests[number])
+            )
         return entries
 
     def _values(self, label: Label) -> list[Value]:

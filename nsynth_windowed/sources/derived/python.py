@@ -34,7 +34,7 @@ from nsynth_windowed.sources.audio.file import AudioFile, file_digest, identity_
 from nsynth_windowed.sources.collection import Collection, Entry
 from nsynth_windowed.sources.derived.picked import Picked
 from nsynth_windowed.sources.label_types import LabelRules
-from nsynth_windowed.sources.layout.splits import by_ratios, meaning
+from nsynth_windowed.sources.layout.split_names import meaning
 from nsynth_windowed.sources.recording import Arrays, BadRecording
 from nsynth_windowed.sources.settings import Settings
 from nsynth_windowed.sources.values import arrays_digest, features_of, id_text, samples_of
@@ -85,30 +85,31 @@ class Objects(Collection):
         bad: dict[str, str] = {}
         for split, group in groups:
             if isinstance(group, Picked):
-                entries += group.entries(split, settings)
+                entries += group.entries(split)
             else:
                 taken, problems = _take_all(group, split, settings, known, scratch)
                 entries, bad = entries + taken, bad | problems
         _require_distinct(entries)
         origin = Origin(
             _derived_kind([pick.folder.manifest.origin.kind for pick in picks]),
+            asked=settings.inheritable,
             decoder=_DECODER,
             parents=[g.parent if isinstance(g, Picked) else "an iterable" for _, g in groups],
             skipped=bad,
+            group=next(filter(None, (pick.folder.manifest.origin.group for pick in picks)), None),
         )
         arrays = (track.name for pick in picks for track in pick.schema.arrays)
         skipped = frozenset(name for name in arrays if settings.kind(name) == "skip")
         rules = LabelRules(tuple(known.values()), settings, skipped)
         has_floats = any(pick.schema.audio.precision == "float32" for pick in picks)
-        super().__init__(
-            entries, rules, origin, {}, "the source", "float32" if has_floats else "int16"
-        )
+        super().__init__(entries, rules, origin, "the source", "float32" if has_floats else "int16")
 
     def inventory(self) -> Mapping[str, str]:
-        return {
-            one.name: digest_of(ascii((one.sound.digest, one.split, one.labels)).encode())
-            for one in self.entries
-        }
+        digests = {}
+        for one in self.entries:
+            name = one.name if one.audio_digest else f"{one.split}/{one.id}"
+            digests[name] = digest_of(ascii((one.sound.digest, one.split, one.labels)).encode())
+        return digests
 
 
 def _joined_labels(schemas: Iterable[Iterable[Label]]) -> dict[str, Label]:
@@ -148,22 +149,14 @@ def _take_all(
             labels, arrays = features_of(rest, name, settings, known)
             try:
                 sound = _set_aside(rest["audio"], rate, arrays, name, file)
-                found.append((name, split or own_split or "train", labels, sound))
+                place = split or own_split or "train"
+                found.append(Entry(f"{place}/{name}", name, place, labels, sound))
             except BadRecording as problem:
                 bad[name] = str(problem)
             progress.update()
     if not found and not bad:
         raise SourceError("The source gave no recordings. A generator can be used only once.")
-    splits = [own for _, own, _, _ in found]
-    if settings.splits:
-        if set(splits) != {"train"}:
-            raise UsageError(f"The recordings name their splits. Drop {option('splits')}.")
-        splits = by_ratios([name for name, *_ in found], settings.splits)
-    entries = [
-        Entry(f"{split}/{name}", name, split, labels, sound)
-        for (name, _, labels, sound), split in zip(found, splits, strict=True)
-    ]
-    return entries, bad
+    return found, bad
 
 
 def _split_named(value: Any, name: str) -> str:

@@ -1,14 +1,21 @@
-"""The values in a column of a text table. Where it has two readings, the user decides."""
+"""The values in a column of a table. Where it has two readings, the user decides."""
 
+import datetime
 import math
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Sequence
+from decimal import Decimal
+from functools import partial
+from pathlib import PurePath
 from typing import Any
+from uuid import UUID
 
 from nsynth_windowed.errors import SourceError, option
 from nsynth_windowed.sources.label_types import TEXT_HEADING, WORD, class_list
+from nsynth_windowed.sources.layout.tables import Table
+from nsynth_windowed.sources.settings import Settings
 
 _INTEGER = re.compile(r"[+-]?(0|[1-9][0-9]{0,999})")
 _DECIMAL = re.compile(
@@ -19,14 +26,60 @@ _GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2}([,.' ])[0-9]{3}(\1[0-9]{3})*((?!\1)
 # An address, or hexadecimal digits. Programs write an exponent with a sign or after a point.
 _CODE = re.compile(r"((25[0-5]|2[0-4][0-9]|1?[0-9]{1,2})(\.(?=.)|$)){4}|[0-9]+e[0-9]+")
 _NUMBER_LIST = re.compile(r"[0-9]+([,;|] ?[0-9]+)+")
+_SPELLED_OUT = (datetime.date, datetime.time, datetime.timedelta, Decimal, UUID, PurePath)
 _DECIMAL_MARK_WITH = {",": ".", ".": ","}
 _GAPS = ("", "na", "n/a", "#n/a", "nan", "null")
 _CLASS_HEADING = re.compile(r"(.*_)?(labels?|class(es)?|tags?|categor(y|ies)|targets?)(_ids?)?")
 
 
+def with_values(
+    table: Table, settings: Settings, where: Callable[[str, int], str]
+) -> tuple[Table, list[str]]:
+    """A table of labels' cells as one of their values, and a complaint of each unclear column.
+
+    Such a column stays as it is, with the type "auto".
+    """
+    found, complaints = Table(table.name, {}, table.numbers), []
+    for title, cells in sorted(table.columns.items()):
+        kind, place = settings.label_type(title) or table.types.get(title), partial(where, title)
+        if kind == "skip":
+            continue
+        try:
+            if separator := table.separators.get(title):
+                cells = from_cells(title, [cell or "" for cell in cells], place, separator, kind)
+            else:
+                cells = _from_typed_cells(title, cells, place, kind, title in settings.classes)
+        except SourceError as error:
+            complaints.append(str(error))
+            kind = "auto"
+        found.columns[title] = cells
+        found.types.update({title: kind} if kind else {})
+    return found, complaints
+
+
+def _from_typed_cells(
+    name: str, cells: list[Any], where: Callable[[int], str], asked: str | None, has_classes: bool
+) -> list[Any]:
+    lists = {} if asked else {n: cell for n, cell in enumerate(cells) if isinstance(cell, list)}
+    for row, items in () if has_classes else lists.items():
+        # A sorted list loses nothing as a set.
+        if all(isinstance(item, str) for item in items) and items != sorted(items):
+            raise SourceError(
+                f"{where(row)}: its {name!r} could be a sequence or a set of classes. Give "
+                f"{option('columns', {name: 'text'})} to keep its order, or "
+                f"{option('columns', {name: 'classes'})}."
+            )
+    # Dates and decimals keep all their digits as text.
+    values = [str(cell) if isinstance(cell, _SPELLED_OUT) else cell for cell in cells]
+    if any(type(item) is float for items in lists.values() for item in items):
+        for row, items in lists.items():  # JSON may write a whole float without its point.
+            values[row] = [float(item) if type(item) is int else item for item in items]
+    return values
+
+
 def from_cells(
     name: str, cells: Sequence[str], where: Callable[[int], str], separator: str, asked: str | None
-) -> Sequence[Any]:
+) -> list[Any]:
     """The values of a column, whose cells may be numbers in any locale."""
 
     def ambiguous(row: int, readings: str, *types: str) -> SourceError:

@@ -2,28 +2,24 @@
 
 import abc
 import io
-import posixpath
 import re
 import wave
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from nsynth_windowed.errors import SourceError, UsageError, listing, option, options
+from nsynth_windowed.errors import SourceError, listing, options
 from nsynth_windowed.schema import Array
-from nsynth_windowed.sources.archive import Members, archive_members, is_archive
+from nsynth_windowed.sources.archive import Members, archive_members, is_archive, member_names
 from nsynth_windowed.sources.label_types import LabelRules
-from nsynth_windowed.sources.layout.splits import by_ratios, meaning
 from nsynth_windowed.sources.nsynth.classes import (
     AUDIO,
     LABEL_NAMES,
     LABELS,
     NOTE_SAMPLES,
-    NOTES_IN_SPLIT,
     parse_examples,
 )
 from nsynth_windowed.sources.recording import (
@@ -40,14 +36,11 @@ from nsynth_windowed.store.directory import file_identity
 from nsynth_windowed.store.fingerprint import digest_of
 from nsynth_windowed.store.origin import Origin
 
-if TYPE_CHECKING:
-    from nsynth_windowed.sources.layout.labels import Labelling
-
 EXAMPLES = "examples.json"
 # Both from the official test split: 92,840 of 118,784 windows, and 4,096 notes in 350 MB.
 SOUND_SHARE = 0.78
 _PACKED_NOTE_BYTES = 85_000
-_OFFICIAL_MEMBER = re.compile(
+OFFICIAL_MEMBER = re.compile(
     r"(?:.*/)?nsynth-(train|valid|test)/(examples\.json|audio/[^./][^/]*\.(?i:wav))"
 )
 
@@ -73,7 +66,7 @@ class Stream(Source):
     def _layout_members(self) -> Iterator[tuple[str, PurePosixPath, bytes]]:
         """The members that matter, each with its split."""
         for path, content in self.members():
-            match = _OFFICIAL_MEMBER.fullmatch(str(path))
+            match = OFFICIAL_MEMBER.fullmatch(str(path))
             if match:
                 yield match[1], path, content
             elif path.suffix.lower() == ".wav" and not path.name.startswith("."):
@@ -138,81 +131,10 @@ def can_stream(path: Path, settings: Settings) -> bool:
         return path.exists() and not path.is_dir()
     if not is_archive(path):
         return False
-    with closing(archive_members(path)) as members:  # type: ignore[type-var]
-        for member, _ in members:
-            if member.suffix.lower() not in ("", ".txt", ".md") and member.name[0] != ".":
-                return bool(_OFFICIAL_MEMBER.fullmatch(str(member)))
+    for member in map(PurePosixPath, member_names(path)):
+        if member.suffix.lower() not in ("", ".txt", ".md") and member.name[0] != ".":
+            return bool(OFFICIAL_MEMBER.fullmatch(str(member)))
     return False
-
-
-def label_copy(
-    audio: Sequence[str], others: Mapping[str, Path], settings: Settings, source: Path
-) -> Labelling | None:
-    """The labels and splits of files that are a copy of NSynth, or None if they are not."""
-    from nsynth_windowed.sources.layout.labels import Labelling
-
-    tables = {posixpath.dirname(name): name for name in others if _is_examples(name, others, audio)}
-    is_laid_out = any(_OFFICIAL_MEMBER.fullmatch(f"{source.name}/{name}") for name in audio)
-    if settings.labels or not (tables or is_laid_out):
-        return None
-    settings.refuse(("header", "split_of"), "a copy of NSynth")
-    groups = defaultdict(list)
-    for name in audio:
-        above = [
-            folder for folder in tables if f"/{name}".startswith(f"/{folder}/".replace("//", "/"))
-        ]
-        groups[max(above, key=len, default=None)].append(name)
-    found = Labelling(Origin("nsynth_layout", splits_from="NSynth's own"), LABELS)
-    absent: dict[str, int] = {}
-    for folder, names in groups.items():
-        table = None if folder is None else tables[folder]
-        entries = (
-            parse_examples(others[table].read_bytes(), f"{table} in {source}") if table else {}
-        )
-        split = _split_of([source.name, *names[0].split("/")[:-1]], len(entries))
-        ids = {name: posixpath.splitext(posixpath.basename(name))[0] for name in names}
-        if not settings.skip_bad:
-            _require_entries(list(ids.values()), entries, split, str(source))
-        for name in (*names, *filter(None, [table])):
-            listed = f"{split}/{posixpath.basename(name)}"
-            if found.listed_as.setdefault(listed, name) != name:
-                raise SourceError(f"{name} in {source} is the second {listed}. Remove one of them.")
-        for name, note in ids.items():
-            if note in entries:
-                found.values[name] = dict(zip(LABEL_NAMES, entries.pop(note), strict=True))
-            else:
-                found.problems[name] = f"has no entry in {EXAMPLES}"
-        found.ids |= ids
-        found.splits |= dict.fromkeys(names, split)
-        found.used += filter(None, [table])
-        absent |= {split: len(entries)} if entries else {}
-    found.origin = found.origin.replace(absent=absent)
-    found.listed_as = {name: listed for listed, name in found.listed_as.items()}
-    if settings.splits:
-        if len(set(found.splits.values())) > 1:
-            raise UsageError(f"{source} has NSynth's own splits. Drop {option('splits')}.")
-        found.splits = dict(
-            zip(found.ids, by_ratios(list(found.ids.values()), settings.splits), strict=True)
-        )
-        found.origin = found.origin.replace(splits_from="the ratios that were given")
-    return found
-
-
-def _is_examples(name: str, others: Mapping[str, Path], audio: Sequence[str]) -> bool:
-    folder, base = posixpath.split(name)
-    if base != EXAMPLES:
-        return False
-    with others[name].open("rb") as file:
-        if b'"instrument_family' in file.read(4096):
-            return True
-    return any(path.startswith(posixpath.join(folder, "audio/")) for path in audio)
-
-
-def _split_of(folders: list[str], entries: int) -> str:
-    """A copy's split: by its nearest folder that says so, or else by how many entries it has."""
-    by_name = [meaning(folder) for folder in reversed(folders)]
-    by_size = [split for split, notes in NOTES_IN_SPLIT.items() if notes == entries]
-    return next((s for s in (*by_name, *by_size) if s in NOTES_IN_SPLIT and s), "train")
 
 
 def _require_entries(ids: list[str], entries: Mapping[str, Any], split: str, where: str) -> None:

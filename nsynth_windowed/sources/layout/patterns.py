@@ -1,0 +1,55 @@
+"""Columns from the paths of files: by `--pattern`, or the classes that their folders are."""
+
+import posixpath
+import re
+from collections.abc import Sequence
+
+import parse
+
+from nsynth_windowed.errors import UsageError, option
+from nsynth_windowed.sources.layout.tables import FILE, Table, table_of_records
+from nsynth_windowed.sources.layout.walk import normal_text
+
+
+def pattern_table(patterns: Sequence[str], ids: Sequence[str]) -> Table:
+    """A row for each file, from the first pattern that fits the end of its path."""
+    rows: dict[str, dict[str, str]] = {}
+    for pattern in patterns:
+        flag, before = option("pattern", pattern), len(rows)
+        depth, has_suffix = pattern.count("/") + 1, "." in posixpath.basename(pattern)
+        try:
+            parser = parse.compile(normal_text(pattern))
+            for name in (name for name in ids if name not in rows):
+                end = "/".join(name.split("/")[-depth:])
+                if found := parser.parse(end if has_suffix else posixpath.splitext(end)[0]):
+                    rows[name] = {key: str(value) for key, value in found.named.items()}
+        except (ValueError, NotImplementedError, re.error) as error:
+            raise UsageError(f"Cannot read {flag}: {error}.") from None
+        if "stem" in parser.named_fields:
+            raise UsageError(
+                f"{flag} names stems, which cannot be built. Call the field otherwise."
+            )
+        if not parser.named_fields or len(rows) == before:
+            raise UsageError(
+                f"{flag} gives no column for any file, such as {ids[0]}. Write the end of a path, "
+                "with {name} for each column and {} for what is none: {genre}/{artist}-{}.wav"
+            )
+    table = table_of_records("the pattern", (row | {FILE: name} for name, row in rows.items()))
+    table.separators.update(dict.fromkeys(table.columns, ","))
+    return table
+
+
+def class_folders(paths: Sequence[Sequence[str]]) -> list[str]:
+    """For each file's folders, the first in which the paths differ. Or nothing."""
+    levels = list(zip(*filter(None, paths), strict=False))
+    differing = [depth for depth, names in enumerate(levels) if len(set(names)) > 1]
+    if not differing and (all(paths) or not levels):
+        return []
+    level = differing[0] if differing else len(levels) - 1
+    return [folders[level] if folders else "" for folders in paths]
+
+
+def name_with_fields(ids: Sequence[str]) -> str | None:
+    """A file's name, if all are made of the same three or more fields, which may be labels."""
+    counts = {len(re.split("[_-]", name.rpartition("/")[2])) for name in ids}
+    return ids[0] if len(counts) == 1 and counts.pop() > 2 else None
