@@ -7,10 +7,10 @@ from pathlib import Path
 
 import click
 
-from benchmarks import building, cores, corpus, features, own_audio, reading, sharing
+from benchmarks import building, cores, corpus, features, own_audio, reading, scanning, sharing
 
 BY_NOTES = {"building": building, "reading": reading, "sharing": sharing, "features": features}
-GROUPS = (*BY_NOTES, "loaders", "own-audio", "cores", "footprint")
+GROUPS = (*BY_NOTES, "loaders", "own-audio", "scan", "cores", "footprint")
 
 
 @click.command(help=__doc__)
@@ -38,6 +38,8 @@ def main(
                 BY_NOTES[group].speed(folder, count, rounds)
         for length in minutes if "own-audio" in groups else ():
             own_audio.speed(folder, length, rounds)
+        if "scan" in groups:
+            scanning.speed(folder, rounds)
         if "loaders" in groups:
             reading.loaders(folder, max(notes))
         if "cores" in groups:

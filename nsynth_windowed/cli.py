@@ -139,7 +139,7 @@ def scan(source: str, out: str | None, overwrite: bool, quiet: bool, **settings:
         recordings, _ = scan_folder(source, Settings.parse(**settings), out, overwrite)
     if not out:
         text = as_csv(recordings, local_path(source), None)
-        click.echo(printable(text) if sys.stdout.isatty() else os.fsencode(text), nl=False)
+        click.echo(printable(text) if sys.stdout.isatty() else text.encode(), nl=False)
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from nsynth_windowed.schema import UNLABELLED, Array, Label
 
 # As a group, it means that recordings have nothing in common.
 ID = "id"
-_GROUP = re.compile(
+GROUP_NAME = re.compile(
     r"(.*[_/.-])?(speaker|spk|talker|reader|singer|actor|performer|drummer|player|artist|composer"
     r"|album|song|session|patient|subject|participant|client|user|uploader|fold)s?"
     r"(_?(id|name|no|number|code|idx|index))?",
@@ -20,7 +20,7 @@ _GROUP = re.compile(
 
 def names_groups(label: Label) -> bool:
     """Whether a label is called like a speaker or a song, whose recordings resemble each other."""
-    return label.kind not in ("classes", "bool") and bool(_GROUP.fullmatch(label.name))
+    return label.kind not in ("classes", "bool") and bool(GROUP_NAME.fullmatch(label.name))
 
 
 def value_names(label: Label, values: Array) -> list[str]:

@@ -51,7 +51,7 @@ def scan_folder(
     if files.bad:
         doubts.append(ScanDoubt(f"Damaged or unreadable: {some(files.bad)}."))
     if out:
-        content = as_csv(recordings, source, out.parent).encode(errors="backslashreplace")
+        content = as_csv(recordings, source, out.parent).encode()
         with writing_to(out):
             out.write_bytes(content)
     say(_summary(recordings, doubts, settings, out))

@@ -99,7 +99,7 @@ def as_csv(recordings: Recordings, source: Path, folder: Path | None) -> str:
             columns[f"/{heading}" if heading.startswith(_FORMULA_SIGNS) else heading] = cells
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows([columns, *zip(*columns.values(), strict=True)])
-    return text.getvalue()
+    return text.getvalue().encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 def _path_cell(path: str) -> str:

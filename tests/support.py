@@ -11,6 +11,8 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
+import nsynth_windowed as nw
+
 ROOT = Path(__file__).parent.parent
 SHARED = Path(os.environ.get("NSYNTH_WINDOWED_SHARED", ROOT.parent / "shared"))
 BIN = Path(sys.executable).parent
@@ -42,6 +44,15 @@ def manifest(folder):
 
 def fingerprint(folder):
     return manifest(folder)["fingerprint"]
+
+
+def recordings_of(folder, *labels):
+    """Each recording's split and these labels, with classes by name."""
+    return {
+        row["id"]: (split, *(row[label] for label in labels))
+        for split in manifest(folder)["splits"]
+        for row in nw.windows(folder, split).named_table.to_pylist()
+    }
 
 
 def loadable(data_dir):

@@ -59,7 +59,7 @@ def test_links_lead_somewhere(page):
 
 def test_the_architecture_page_names_files_that_exist():
     named = re.findall(
-        r"`((?!tests|reference)[\w/]+\.py)`", (ROOT / "docs/architecture.md").read_text()
+        r"`((?!tests|reference|cases)[\w/]+\.py)`", (ROOT / "docs/architecture.md").read_text()
     )
     assert len(named) > 20
     assert [name for name in named if not (ROOT / "nsynth_windowed" / name).exists()] == []

@@ -23,6 +23,7 @@ from support import (
     fingerprint,
     load_all,
     manifest,
+    recordings_of,
     write_files,
 )
 
@@ -48,12 +49,7 @@ class Layout:
         return self.build([], flags=f"{self.flags} {advice[0]}")
 
     def read(self, *columns):
-        """Each recording's split and these labels, with classes by name."""
-        found = {}
-        for split in manifest(self.data / "x/notes/1.0.0")["splits"]:
-            for row in nw.windows("x/notes", split, data_dir=self.data).named_table.to_pylist():
-                found[row["id"]] = (split, *(row[name] for name in columns))
-        return found
+        return recordings_of(self.data / "x/notes/1.0.0", *columns)
 
     @property
     def kinds(self):

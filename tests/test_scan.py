@@ -18,7 +18,7 @@ import nsynth_windowed as nw
 from nsynth_windowed.cli import main
 from nsynth_windowed.sources.layout import placing, scan
 
-from support import ROOT, clips, fingerprint, manifest, write_files
+from support import ROOT, cli, clips, fingerprint, manifest, recordings_of, write_files
 
 SIX = [f"{number}.wav" for number in range(1, 7)]
 
@@ -42,15 +42,6 @@ def build(tmp_path):
         )
 
     return build_from
-
-
-def rows(built, *labels):
-    """Each recording's split and these labels."""
-    return {
-        row["id"]: (split, *(row[label] for label in labels))
-        for split in manifest(built)["splits"]
-        for row in nw.windows(built, split).named_table.to_pylist()
-    }
 
 
 def command(line):
@@ -92,6 +83,7 @@ DOUBTFUL = {
         {},
         "may be no classes",
     ),
+    "folders of actors": (["Actor_01/a.wav", "Actor_02/b.wav"], {}, "may be no classes"),
     "segments": (
         SIX[:1],
         {"m.jsonl": '{"path": "1.wav", "offset": 0.5, "duration": 0.2}'},
@@ -134,7 +126,9 @@ def test_ordinary_folders_need_no_flags(folder, build):
     extras = ["a/cover.jpg", "a.m3u", "b/rip.log", "b/a.cue", "README", "Thumbs.db", "LICENSE.txt"]
     audio = ["a/Night Train/01 Mix.wav", "b/x/01.wav", "train_whistle/01.wav"]
     built = build(folder(audio, dict.fromkeys(extras, "01.wav\n")))
-    assert rows(built, "label") == {name: ("train", name.partition("/")[0]) for name in audio}
+    assert recordings_of(built, "label") == {
+        name: ("train", name.partition("/")[0]) for name in audio
+    }
 
 
 @pytest.mark.parametrize(
@@ -159,7 +153,7 @@ def test_a_stop_lists_all_doubts_and_flags_that_settle_them(folder, tmp_path):
     said = command(line).output
     assert said.count("\n  - ") == 3
     assert command(f"{line} {said.splitlines()[-1]}").exit_code == 0
-    assert rows(tmp_path / "data/x/notes/1.0.0", "text") == {
+    assert recordings_of(tmp_path / "data/x/notes/1.0.0", "text") == {
         "dev/a.wav": ("train", "one two"),
         "eval/b.wav": ("test", "three"),
     }
@@ -187,7 +181,7 @@ def test_choosing_labels_keeps_the_splits_of_other_tables(folder, build):
         "test.csv": "file,word\n2.wav,no\n",
         "more.csv": "file,split\n3.wav,val\n",
     }
-    assert rows(build(folder(SIX[:3], others), labels="all.csv"), "word") == {
+    assert recordings_of(build(folder(SIX[:3], others), labels="all.csv"), "word") == {
         "1.wav": ("train", "yes"),
         "2.wav": ("test", "yes"),
         "3.wav": ("valid", "yes"),
@@ -200,7 +194,7 @@ def test_roles_and_the_splits_of_values(folder, build):
         "columns": {"recording": "file", "part": "split"},
         "split_of": {"a": "train", "b": "test"},
     }
-    assert rows(build(source, **options), "my_id") == {
+    assert recordings_of(build(source, **options), "my_id") == {
         "001.wav": ("test", 2),
         "002.wav": ("train", 1),
     }
@@ -214,7 +208,7 @@ def test_patterns_and_globs(folder, build):
     with pytest.raises(nw.SourceError, match="No pattern fits 2 files"):
         build(source, **options)
     built = build(source, ignore=["old", "/extra/[1].wav", "*.TXT"], **options)
-    assert rows(built, "word", "digit", "speaker") == {
+    assert recordings_of(built, "word", "digit", "speaker") == {
         audio[0]: ("train", "yes", 3, "ann"),
         audio[1]: ("test", "no", 4, "bob"),
     }
@@ -233,6 +227,7 @@ def test_a_pattern_of_names_keeps_the_class_folders(folder):
         ({"pattern": "{a}-{b}.wav"}, "gives no column"),
         ({"pattern": "{}.wav"}, "gives no column"),
         ({"pattern": "{a:zz}.wav"}, "Cannot read"),
+        ({"pattern": "{x}_{y}.wav"}, "in several ways"),
         ({"pattern": "{stem}.wav"}, "stems"),
         ({"split_of": {"test": "test"}}, "changes nothing"),
         ({"split_of": {"dev": "train"}}, "changes nothing"),
@@ -243,7 +238,7 @@ def test_a_pattern_of_names_keeps_the_class_folders(folder):
 )
 def test_a_flag_with_no_effect_is_refused(folder, build, options, message):
     with pytest.raises(nw.Error, match=message):
-        build(folder(["train/a.wav", "test/b.wav"], {"README": "Hello.\n"}), **options)
+        build(folder(["train/a_b_c.wav", "test/b.wav"], {"README": "Hello.\n"}), **options)
 
 
 RECORDS = [
@@ -254,6 +249,7 @@ ROUND_TRIPS = {
     "numbered folders": (["train/1/a.wav", "train/2/a.wav", "test/1/b.wav", "test/c.wav"], {}, {}),
     "folders with commas": (["Earth, Wind/a.wav", "true/a.wav"], {}, {}),
     "accents of macOS": ([unicodedata.normalize("NFD", "é/ü.wav"), "b/c.wav"], {}, {}),
+    "bytes that are no UTF-8": ([os.fsdecode(b"caf\xe9/a.wav"), "b/c.wav"], {}, {}),
     "a German table": (
         SIX[:2],
         {"t.csv": "Datei;Tempo;ID;Start;Code\n1.wav;1,234;7;3;007\n2.wav;90,5;8;4;\n"},
@@ -302,6 +298,14 @@ def test_the_command_prints_or_writes_and_replaces_nothing(folder, build, tmp_pa
     assert fingerprint(build(source, "y")) == before
 
 
+def test_a_table_in_an_ascii_locale(folder, tmp_path):
+    folder(["é/a.wav", "b/b.wav"])
+    env = {"LC_ALL": "C", "PYTHONUTF8": 0, "PYTHONCOERCECLOCALE": 0, "TFDS_DATA_DIR": tmp_path}
+    cli("scan", "in", "--out", "t.csv", env=env)
+    cli("build", "notes", "--source", "t.csv", "--name", "x", "--num-shards", 1, env=env)
+    assert nw.windows("x", data_dir=tmp_path).class_names("label") == ("b", "é")
+
+
 def test_a_table_of_ones_own(folder, build, tmp_path):
     source = folder(["a/1.wav", "b/2.wav"], {"junk.xlsx": b"x"})
     files = [source / "a/1.wav", source / "b/2.wav"]
@@ -310,7 +314,7 @@ def test_a_table_of_ones_own(folder, build, tmp_path):
     with pytest.raises(nw.SourceError, match=r"row 2.*not dev"):
         build(frame)
     built = build(frame, split_of={"dev": "valid"})
-    assert rows(built, "day") == {
+    assert recordings_of(built, "day") == {
         "a/1.wav": ("train", "2020-01-02 00:00:00"),
         "b/2.wav": ("valid", None),
     }
@@ -323,7 +327,7 @@ def test_a_table_of_ones_own(folder, build, tmp_path):
 @pytest.mark.parametrize(
     ("table", "message"),
     [
-        ("path,x\n1.wav,a\n", "column file_name.*path, x"),
+        ("path,x\n1.wav,a\n", "path, x.*column file_name"),
         ("file_name\n", "a row for each"),
         ("file_name,x\n1.wav,a\n,b\n", "line 3 has no file_name"),
         ("file_name,x\n1,a\n", "None of the files"),
@@ -348,7 +352,7 @@ def test_a_rebuild_keeps_what_the_first_scan_decided(folder, build, monkeypatch)
     monkeypatch.setattr(placing, "meaning", lambda name: {"eval": "valid"}.get(name, name))
     table = "take,x,path\n1.wav,a,2.wav\n2.wav,b,3.wav\n3.wav,c,1.wav\n"
     folder(["train/1.wav", "eval/2.wav", "eval/3.wav"], {"t.csv": table})
-    assert rows(build(source, overwrite=True), "x") == {
+    assert recordings_of(build(source, overwrite=True), "x") == {
         "train/1.wav": ("train", "a"),
         "eval/2.wav": ("test", "b"),
         "eval/3.wav": ("test", "c"),

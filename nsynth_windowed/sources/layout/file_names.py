@@ -26,7 +26,7 @@ class FileNames:
         self._folders = {str(one) for parent in parents for one in (parent, *parent.parents)}
         self._by_stem: dict[str, list[str]] = defaultdict(list)
         for name in sorted(self._names):
-            base = name.rpartition("/")[2].lower()
+            base = name.rpartition("/")[2].strip().lower()
             self._bases.add(base)
             self._by_stem[_unpadded(posixpath.splitext(base)[0])].append(name)
 

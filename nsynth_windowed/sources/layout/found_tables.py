@@ -4,7 +4,7 @@ import glob
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -28,10 +28,11 @@ from nsynth_windowed.sources.settings import FOLDERS, Settings
 # Covers, playlists, checksums, logs, papers, code and silent videos.
 _HARMLESS = re.compile(
     r"(?i).*\.(jpe?g|png|gif|bmp|webp|tiff?|svg|m3u8?|pls|cue|xspf|wpl|md5|sha\d*|sfv|ffp|st5|accurip"
-    r"|log|nfo|md|rst|html?|pdf|docx?|rtf|bib|url|lrc|py|pyc|ipynb|sh|m|mp4|mov|mkv|webm|avi)"
-    r"|(.*[\W_])?(read.?me|licen[cs]e|copying|citation|change.?log|notice|authors|credits"
-    r"|acknowledge?ments|(check|md5|sha\d+)sums?)([\W_].*)?(?<!sv)|(.*[\W_])?log\.txt"
-    r"|thumbs\.db|desktop\.ini|nohup\.out"
+    r"|log|nfo|md|rst|html?|pdf|docx?|rtf|bib|url|lrc|py|pyc|ipynb|sh|m|r|ini|cfg|toml"
+    r"|mp4|mov|mkv|webm|avi)"
+    r"|(.*[\W_])?(read.?me|licen[cs]e|copying|citation|change.?log|notice|authors"
+    r"|\w*credits|requirements|acknowledge?ments|(check|md5|sha\d+)sums?)([\W_].*)?(?<!sv)|(.*[\W_])?log\.txt"
+    r"|thumbs\.db|nohup\.out"
 )
 
 
@@ -86,7 +87,7 @@ class FoundTables:
                 f"No table of the source lacks a header. Leave {option('header')} out, or after an "
                 f"earlier build with it, give {option('header', 'none')}."
             )
-        return list(_alike_as_one(unused, self.file_columns))
+        return list(_alike_as_one(unused, self.file_columns, self._names.is_named_after_one))
 
     def _may_hold_splits(self, name: str) -> bool:
         """Whether a file is called like a split, or lies in such a folder apart from the audio."""
@@ -182,11 +183,13 @@ class FoundTables:
             yield ScanDoubt(f"No file fits {rows}. {problem}.", flags)
 
 
-def _alike_as_one(unused: Mapping[str, ScanDoubt], used: Collection[str]) -> Iterator[ScanDoubt]:
+def _alike_as_one(
+    unused: Mapping[str, ScanDoubt], used: Collection[str], is_sidecar: Callable[[str], bool]
+) -> Iterator[ScanDoubt]:
     """The doubts of files, with one for many that have the same suffix and advice."""
     kinds = defaultdict(list)
     for name, doubt in unused.items():
-        kinds[suffix_of(name), str(doubt.flags), bool(doubt.unused)].append(name)
+        kinds[suffix_of(name), str(doubt.flags), bool(doubt.unused), is_sidecar(name)].append(name)
     for names in kinds.values():
         if len(names) < 4:
             yield from map(unused.__getitem__, names)

@@ -2,13 +2,18 @@
 
 import posixpath
 import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 
 import parse
 
-from nsynth_windowed.errors import UsageError, option
+from nsynth_windowed.errors import UsageError, listing, option
+from nsynth_windowed.label_names import GROUP_NAME
+from nsynth_windowed.sources.layout.doubts import ScanDoubt
 from nsynth_windowed.sources.layout.tables import FILE, Table, table_of_records
 from nsynth_windowed.sources.layout.walk import normal_text
+
+_FIELD_AFTER_FIELD = re.compile(r"\{\w*\}([^{}/]+)(?=\{(\w+)\})")
 
 
 def pattern_table(patterns: Sequence[str], ids: Sequence[str]) -> Table:
@@ -19,12 +24,14 @@ def pattern_table(patterns: Sequence[str], ids: Sequence[str]) -> Table:
         depth, has_suffix = pattern.count("/") + 1, "." in posixpath.basename(pattern)
         try:
             parser = parse.compile(normal_text(pattern))
-            for name in (name for name in ids if name not in rows):
-                end = "/".join(name.split("/")[-depth:])
-                if found := parser.parse(end if has_suffix else posixpath.splitext(end)[0]):
-                    rows[name] = {key: str(value) for key, value in found.named.items()}
+            parser.parse("")  # It checks the pattern only now.
         except (ValueError, NotImplementedError, re.error) as error:
             raise UsageError(f"Cannot read {flag}: {error}.") from None
+        for name in (name for name in ids if name not in rows):
+            end = "/".join(name.split("/")[-depth:])
+            if found := parser.parse(end if has_suffix else posixpath.splitext(end)[0]):
+                rows[name] = {key: str(value) for key, value in found.named.items()}
+                _require_one_reading(pattern, name, rows[name])
         if "stem" in parser.named_fields:
             raise UsageError(
                 f"{flag} names stems, which cannot be built. Call the field otherwise."
@@ -39,6 +46,16 @@ def pattern_table(patterns: Sequence[str], ids: Sequence[str]) -> Table:
     return table
 
 
+def _require_one_reading(pattern: str, name: str, cells: Mapping[str, str]) -> None:
+    for separator, title in _FIELD_AFTER_FIELD.findall(pattern):
+        if separator in cells.get(title, ""):
+            raise UsageError(
+                f"{option('pattern', pattern)} fits {name} in several ways: {title} could be "
+                f"{cells[title]!r} or less. Add a {{}} for each {separator!r}, or give the field "
+                "before it a type, such as {name:d} for digits or {name:l} for letters."
+            )
+
+
 def class_folders(paths: Sequence[Sequence[str]]) -> list[str]:
     """For each file's folders, the first in which the paths differ. Or nothing."""
     levels = list(zip(*filter(None, paths), strict=False))
@@ -47,6 +64,27 @@ def class_folders(paths: Sequence[Sequence[str]]) -> list[str]:
         return []
     level = differing[0] if differing else len(levels) - 1
     return [folders[level] if folders else "" for folders in paths]
+
+
+def class_doubts(classes: Sequence[str], splits: Sequence[str | None]) -> list[ScanDoubt]:
+    """A doubt of folders that are called like speakers, or that differ from split to split."""
+    found = defaultdict(set)
+    for name, split in zip(classes, splits, strict=False):
+        found[split].update([name] if name else [])
+    trained = found["train"]
+    strange = [n for n in found.values() if trained and len(n) > 1 and n.isdisjoint(trained)]
+    if strange:
+        names, why = strange[0], "are none of those in train"
+    elif all(GROUP_NAME.fullmatch(re.sub(r"[\W_]*\d+$", "", name)) for name in set(classes)):
+        names, why = set(classes), "are called like speakers or songs"
+    else:
+        return []
+    return [
+        ScanDoubt(
+            f"The folders {listing(sorted(names), 3)} {why}, so they may be no classes. Name the "
+            f"labels in the paths with {option('pattern')}, or choose them with {option('labels')}."
+        )
+    ]
 
 
 def name_with_fields(ids: Sequence[str]) -> str | None:

@@ -1,11 +1,12 @@
 """The table of recordings, which is all that a build of files reads. Nothing in it is guessed."""
 
 import os
-import unicodedata
+import re
 from collections.abc import Iterable, Sequence
 from itertools import repeat
 from pathlib import Path
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 from nsynth_windowed.config import SPLITS
 from nsynth_windowed.errors import SourceError, listing, option
@@ -17,6 +18,8 @@ from nsynth_windowed.sources.layout.walk import path_text
 from nsynth_windowed.sources.settings import Settings
 from nsynth_windowed.sources.values import id_text
 from nsynth_windowed.store.origin import Origin
+
+_FORM = f"It needs a line of headings, a row for each recording, and a column {FILE}."
 
 
 class Recordings(NamedTuple):
@@ -42,11 +45,12 @@ def given_recordings(table: Table, folder: Path | None, settings: Settings) -> R
     """The recordings of a user's table, which lies in a folder unless it is a DataFrame."""
     titles = set(table.columns)
     key = next((title for title in (*settings.columns_for("file"), FILE) if title in titles), None)
-    if not key or not table.numbers:
+    if not table.numbers:
+        raise SourceError(f"There are no recordings in {table.name}. {_FORM}")
+    if not key:
         raise SourceError(
-            f"{table.name} needs a row for each recording, and a column {FILE}, or another that "
-            f"is named as in {option('columns', {'NAME': 'file'})}. "
-            f"Its columns: {listing(table.columns) or 'none under a line of headings'}."
+            f"{table.name} has only the columns {listing(table.columns)}. {_FORM} Another can "
+            f"take its place, as in {option('columns', {'NAME': 'file'})}."
         )
     names, files = _files(table, key, folder)
     table = table.changing([key], {FILE: names})
@@ -110,10 +114,11 @@ def _filled(table: Table, title: str) -> list[Any]:
 
 
 def _path(folder: Path, cell: Any) -> Path:
-    """A cell's file. Windows parts folders otherwise, and macOS spells accents otherwise."""
+    """A cell's file. macOS spells accents otherwise, Windows folders, and a scan odd bytes."""
     text = os.path.expanduser(str(cell))
-    spellings = (text, unicodedata.normalize("NFD", text), text.replace("\\", "/"))
-    paths = [folder / spelling for spelling in dict.fromkeys(spellings)]
+    odd = re.sub(r"\\x([89a-f][0-9a-f])", lambda code: chr(0xDC00 + int(code[1], 16)), text)
+    spellings = dict.fromkeys([text, normalize("NFD", text), odd, text.replace("\\", "/")])
+    paths = [folder / os.fsdecode(one.encode(errors="surrogateescape")) for one in spellings]
     return paths[0] if len(paths) == 1 else next(filter(os.path.exists, paths), paths[0])
 
 

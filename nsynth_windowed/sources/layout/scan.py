@@ -68,7 +68,7 @@ def scan(
             labels.columns["label"] = classes
             labels.types.update({"label": kind} if (kind := settings.label_type("label")) else {})
             labels_from.append("the folders")
-            doubts += [] if settings.labels else _foreign_classes(classes, splits)
+            doubts += [] if settings.labels else patterns.class_doubts(classes, splits)
 
     guessed = {hint.name.lower(): split for hint, split in placement.used.items()}
     guessed = {name: split for name, split in guessed.items() if name not in settings.split_of}
@@ -85,21 +85,6 @@ def scan(
     ids = [posixpath.splitext(posixpath.basename(name))[0] for name in kept] if copy else kept
     titles = tables.titles.union(labels.columns, *(table.columns for table in labelling))
     return Recordings(kept, ids, splits, labels, files, origin, listed_as, titles), doubts
-
-
-def _foreign_classes(classes: list[str], splits: list[str | None]) -> list[ScanDoubt]:
-    """A doubt of each split whose folders are all others than those of train."""
-    found = defaultdict(set)
-    for name, split in zip(classes, splits, strict=False):
-        found[split].update([name] if name else [])
-    return [
-        ScanDoubt(
-            f"The folders in {split} ({listing(sorted(names), 3)}) are not those in train, so they "
-            f"may be no classes. Say what they are with {option('pattern')} or {option('labels')}."
-        )
-        for split, names in found.items()
-        if split and len(names) > 1 and found.get("train") and names.isdisjoint(found["train"])
-    ]
 
 
 def _suffix_counts(names: Iterable[str]) -> dict[str, int]:
