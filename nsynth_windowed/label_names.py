@@ -10,17 +10,25 @@ from nsynth_windowed.schema import UNLABELLED, Array, Label
 
 # As a group, it means that recordings have nothing in common.
 ID = "id"
-GROUP_NAME = re.compile(
-    r"(.*[_/.-])?(speaker|spk|talker|reader|singer|actor|performer|drummer|player|artist|composer"
-    r"|album|song|session|patient|subject|participant|client|user|uploader|fold)s?"
-    r"(_?(id|name|no|number|code|idx|index))?",
-    re.IGNORECASE,
+_GROUP = re.compile(
+    r"""(?ix) (.*[_/.-])?
+    ( speaker|spkr?|talker|reader|singer|actor|performer|drummer|player|artist|composer|recordist
+    | album|song|session|patient|subject|participant|person|client|user|uploader|fold
+    | track(?=_?id) )
+    s?(_?(u?u?id|name|title|label|no|number|code|idx|index))?
+    """
 )
 
 
 def names_groups(label: Label) -> bool:
     """Whether a label is called like a speaker or a song, whose recordings resemble each other."""
-    return label.kind not in ("classes", "bool") and bool(GROUP_NAME.fullmatch(label.name))
+    return label.kind not in ("classes", "bool") and bool(_GROUP.fullmatch(label.name))
+
+
+def is_group_folder(name: str) -> bool:
+    """Whether a folder is called like one of several speakers or songs, as `Actor_01` is."""
+    numbered = re.fullmatch(r"(.*?)[\W_]*\d+", name)
+    return bool(numbered and _GROUP.fullmatch(numbered[1]))
 
 
 def value_names(label: Label, values: Array) -> list[str]:

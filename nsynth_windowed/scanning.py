@@ -15,7 +15,7 @@ from nsynth_windowed.progress import say
 from nsynth_windowed.sources.archive import is_archive
 from nsynth_windowed.sources.audio.file import survey
 from nsynth_windowed.sources.label_types import LabelRules
-from nsynth_windowed.sources.layout.doubts import ScanDoubt, doubt_lines, some
+from nsynth_windowed.sources.layout.doubts import ScanDoubt, doubt_lines, files_text
 from nsynth_windowed.sources.layout.recordings import Recordings
 from nsynth_windowed.sources.layout.scan import scan
 from nsynth_windowed.sources.layout.walk import find_files, ignored_files
@@ -49,7 +49,7 @@ def scan_folder(
     if not doubts:
         LabelRules((), settings, frozenset(recordings.titles)).require_used()
     if files.bad:
-        doubts.append(ScanDoubt(f"Damaged or unreadable: {some(files.bad)}."))
+        doubts.append(ScanDoubt(f"Damaged or unreadable: {files_text(files.bad)}."))
     if out:
         content = as_csv(recordings, source, out.parent).encode()
         with writing_to(out):

@@ -1,5 +1,6 @@
 """What `source=` and `map=` may be, and how each becomes a source for a build."""
 
+import dataclasses
 import importlib
 import os
 import re
@@ -29,7 +30,7 @@ from nsynth_windowed.sources.layout.recordings import given_recordings
 from nsynth_windowed.sources.layout.split_names import meaning
 from nsynth_windowed.sources.nsynth import stream
 from nsynth_windowed.sources.recording import Source, UnreadSource
-from nsynth_windowed.sources.settings import ROLES, Settings
+from nsynth_windowed.sources.settings import ROLES, SCAN_SETTINGS, Settings
 from nsynth_windowed.sources.stored import Earlier
 from nsynth_windowed.store.catalog import Catalog
 from nsynth_windowed.store.directory import PathLike, local_path
@@ -68,10 +69,8 @@ def given_source(
         asked.refuse(_ONLY_FOR_FOLDERS, "a table of recordings, but to the scan that makes one")
     elif not is_path:
         asked.refuse((*_ONLY_FOR_FOLDERS, "split_of"), "a source that is not files")
-        for name in asked.columns_for(*ROLES):
-            raise UsageError(
-                f"{option('columns', {name: asked.columns[name]})} is only for tables."
-            )
+        if roles := {name: asked.columns[name] for name in asked.columns_for(*ROLES)}:
+            raise UsageError(f"{option('columns', roles)} is only for tables. Leave it out.")
     open_split = partial(
         open_named, data_dir=data_dir, download=not is_dry_run, manual_dir=manual_dir
     )
@@ -96,6 +95,10 @@ def given_source(
         if are_objects:
             opened = Objects(groups, settings, scratch)
         elif is_given_table:
+            if earlier.origin and earlier.origin.decided:
+                # What the folder's scan was told is in the table now.
+                only_asked = {name: getattr(asked.inheriting({}), name) for name in SCAN_SETTINGS}
+                settings = dataclasses.replace(settings, **only_asked)
             opened = Files(given_recordings(*given_table(source), settings), settings, earlier)
         # A map needs each recording's labels, which may come last in NSynth's archives.
         elif not map_ and stream.can_stream(local_path(source), settings):

@@ -15,9 +15,10 @@ from nsynth_windowed.sources.label_types import own_type
 from nsynth_windowed.sources.layout import tables
 from nsynth_windowed.sources.layout.cells import from_cells
 from nsynth_windowed.sources.layout.recordings import Recordings
+from nsynth_windowed.sources.layout.split_names import split_columns
 from nsynth_windowed.sources.layout.tables import FILE, Table
 from nsynth_windowed.sources.layout.walk import normal_text
-from nsynth_windowed.sources.settings import free_name
+from nsynth_windowed.sources.settings import Settings, free_name
 from nsynth_windowed.store.directory import local_path
 
 if TYPE_CHECKING:
@@ -41,7 +42,8 @@ def given_table(source: Any) -> tuple[Table, Path | None]:
         path = local_path(source)
         table = tables.read_table(path.name, path, tables.has_audio_suffix)
         return table or Table(path.name, {}, []), path.parent
-    frame = source.reset_index() if any(source.index.names) else source
+    in_index = [name for name in source.index.names if name and name not in source.columns]
+    frame = source.reset_index(in_index) if in_index else source
     if not frame.columns.is_unique:
         raise UsageError("The DataFrame has two columns of the same name. Rename one.")
     records = frame.astype(object).where(frame.notna(), None).to_dict("records")
@@ -63,6 +65,8 @@ def whole_table(recordings: Recordings) -> Table:
         if labels.types.get(title) != "skip"
     }
     types = {names[title]: kind for title, kind in labels.types.items()}
+    for title in split_columns(labels, Settings())[0]:  # It has been found to be a label.
+        types[names[title]] = own_type(title, labels.columns[title])
     return Table(labels.name, columns, labels.numbers, types=types)
 
 
@@ -75,9 +79,10 @@ def as_frame(recordings: Recordings) -> pd.DataFrame:
     series = {}
     for title, values in (table.columns | {FILE: files}).items():
         series[title] = pd.Series(values, dtype=object)
-        # pandas cannot hold a path that is no UTF-8 as its own kind of text.
-        with suppress(UnicodeError):
-            series[title] = series[title].infer_objects()
+        # pandas would round large numbers beside a gap, and its texts must be UTF-8.
+        if not any(type(value) is int and abs(value) > 2**53 for value in values):
+            with suppress(UnicodeError):
+                series[title] = series[title].infer_objects()
     frame = pd.DataFrame(series)
     frame.attrs["types"] = {title: kind for title, kind in table.types.items() if kind != "auto"}
     return frame

@@ -7,6 +7,7 @@ import subprocess
 import tracemalloc
 import types
 import zipfile
+import zlib
 
 import numpy as np
 import pytest
@@ -222,6 +223,15 @@ def test_an_archive_of_any_audio_equals_its_folder(encode, build, tmp_path, pack
     for _ in range(2):
         assert fingerprint(nw.build("notes", **options)) == fingerprint(build(files))
     assert not list((tmp_path / "data").rglob("*.mp3"))
+
+
+def test_a_zip_with_its_names_in_an_extra_field(tmp_path):
+    member, name = zipfile.ZipInfo("a.wav"), "音.wav".encode()
+    member.extra = struct.pack("<HHBL", 0x7075, 5 + len(name), 1, zlib.crc32(b"a.wav")) + name
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        archive.writestr(member, wav(noise(0, 99)))
+    folder = nw.build("notes", source=tmp_path / "a.zip", name="x", data_dir=tmp_path)
+    assert nw.windows(folder)[0]["id"] == name
 
 
 @pytest.mark.parametrize("pack", [zipped, write_archive])

@@ -71,7 +71,7 @@ def test_ratios_keep_each_group_in_one_split(build, tmp_path, kind):
     assert splits_of(folder, "speaker") == dict(zip(ranked, expected, strict=True))
 
 
-@pytest.mark.parametrize("label", ["artist_name", "song_id", "session", "patient", "client_id"])
+@pytest.mark.parametrize("label", ["artist_name", "song_id", "session", "patient_uid", "client_id"])
 def test_ratios_ask_about_a_label_that_names_groups(build, label):
     with pytest.raises(nw.UsageError, match=f"split_by='{label}'"):
         build(spoken(label=label), splits="80,20")
@@ -126,6 +126,48 @@ def test_a_new_copy_goes_where_its_original_is(build, tmp_path):
         shutil.copy(source / name, source / f"a_{name}")
     now = splits_of(build(source, overwrite=True))
     assert all(now[name] == now[f"a_{name}"] == before[name] for name in names)
+
+
+def test_a_file_keeps_its_split_under_another_name(build, tmp_path):
+    source = clips(tmp_path / "in", [f"{number}.wav" for number in range(12)])
+    before = splits_of(build(source, splits="1,1"))
+    archive = shutil.make_archive(tmp_path / "in", "zip", tmp_path, "in")
+    assert splits_of(build(archive, version="1.1.0")) == {f"in/{k}": v for k, v in before.items()}
+
+
+def test_a_group_keeps_its_split_though_a_map_drops_its_label(build):
+    options = {"map": lambda one: {"audio": one["audio"]}, "workers": 1, "overwrite": True}
+    before = splits_of(build(spoken(4), splits="1,1", split_by="speaker", **options))
+    for speakers in range(5, 9):
+        assert splits_of(build(spoken(speakers), **options)).items() > before.items()
+
+
+def test_audio_that_is_identical_as_it_is_stored_stays_together(build, tmp_path):
+    files = {f"{n}_{c}.wav": wav(noise(n, 300, 1).repeat(c, 1)) for n in range(12) for c in (1, 2)}
+    splits = splits_of(build(write_files(tmp_path / "in", files), splits="1,1", channels=1))
+    assert all(splits[f"{n}_1.wav"] == splits[f"{n}_2.wav"] for n in range(12))
+
+
+@pytest.mark.parametrize(
+    ("form", "message"),
+    [("a/b{}/speaker1/1.wav", "split_by"), ("fold{}/1.wav", "split_by"), ("test/{}.wav", "of its")],
+)
+def test_ratios_heed_what_the_paths_say(build, tmp_path, form, message):
+    with pytest.raises(nw.UsageError, match=message):
+        build(clips(tmp_path / "in", map(form.format, range(9))), splits="1,1", labels="folders")
+
+
+def test_what_a_holdout_leaves_is_dealt_evenly_again(build):
+    rest, _ = nw.windows(build(spoken(25, 2), split_by="speaker")).holdout(0.2)
+    assert [len(values(held)) for _, held in rest.folds(4)] == [5] * 4
+    held = values(rest.holdout(0.25)[1])
+    assert len(held) == 5
+    assert values(rest.where(word="no").holdout(0.25)[1]) == held
+
+
+def test_small_strata_fill_all_folds(build):
+    folds = nw.windows(build(spoken(10, 2))).folds(5, stratify="speaker")
+    assert [len(held) for _, held in folds] == [4] * 5
 
 
 def test_a_dataset_from_before_groups_keeps_its_splits(build):

@@ -49,7 +49,10 @@ LAYOUTS = {
     ),
     "Free Spoken Digit": (
         ["digit", "speaker"],
-        {"recordings/7_ann_0.wav": ("train", 7, "ann")},
+        {
+            "recordings/7_ann_0.wav": ("valid", 7, "ann"),
+            "recordings/8_bob_0.wav": ("train", 8, "bob"),
+        },
         {"metadata.py": "", "pip_requirements.txt": "scipy\n"},
     ),
     "FSD50K": (
@@ -94,7 +97,10 @@ LAYOUTS = {
         {
             "train-clean-100/19/198/19-198.trans.txt": "19-198-0000 IT'S ONE\n",
             "dev-clean/84/121/84-121.trans.txt": "84-121-0000 IT'S TWO\n",
-            **dict.fromkeys(["SPEAKERS.TXT", "CHAPTERS.TXT", "BOOKS.TXT"], ";ID |SEX\n19 | F\n"),
+            **dict.fromkeys(
+                ["SPEAKERS.TXT", "CHAPTERS.TXT", "BOOKS.TXT"],
+                ";ID |SEX\n19 | F | |A|B\n84 | M | C\n",
+            ),
         },
     ),
     "LJSpeech": (
@@ -108,7 +114,7 @@ LAYOUTS = {
         {
             "maestro-v3.0.0.csv": "split,midi_filename,audio_filename,duration\n"
             "train,2004/a.midi,2004/a.wav,698.661160313\nvalidation,2004/b.midi,2004/b.wav,1.5\n",
-            "maestro-v3.0.0.json": '{"audio_filename": {"0": "2004/a.wav", "1": "2004/b.wav"}}',
+            "maestro-v3.0.0.json": '{"split": {"0": "train", "1": "validation"}}',
             "2004/a.midi": b"MThd\0",
         },
     ),
@@ -180,11 +186,15 @@ def test_the_manuals_pandas(tmp_path, monkeypatch):
     write_files(
         clips(tmp_path / "voice/clips", ["t0.mp3", "d1.mp3", "t2.mp3", "o3.mp3"]).parent, tables
     )
+    _, chapters, texts = LAYOUTS["LibriSpeech"]
+    write_files(clips(tmp_path / "libri", chapters), texts)
     exec(re.search(r"```py\n(.*?)```", PAGE, re.S)[1], {"nw": nw, "pd": pd})
     assert recordings_of(tmp_path / "data/medley/notes/1.0.0", "instrument") == {
         solos[0]: ("train", "clarinet"),
         solos[1]: ("test", "piano"),
     }
+    speakers = recordings_of(tmp_path / "data/libri/notes/1.0.0", "sex")
+    assert list(speakers.values()) == [("train", "F"), ("valid", "M")]
     assert recordings_of(tmp_path / "data/voice/notes/1.0.0", "sentence") == {
         "clips/t0.mp3": ("train", '"No 0'),
         "clips/d1.mp3": ("valid", '"No 1'),

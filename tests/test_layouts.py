@@ -366,5 +366,5 @@ def test_a_class_in_two_spellings_stops_the_build(layout, spelling):
 
 def test_an_empty_table_stops_the_build(layout):
     assert not layout.build(["x/a.wav", "y/b.wav"], {"metadata.csv": ""})
-    assert layout.follow("--ignore metadata.csv")
+    assert layout.follow("--ignore /metadata.csv")
     assert layout.read("label") == {"x/a.wav": ("train", "x"), "y/b.wav": ("train", "y")}

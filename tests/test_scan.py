@@ -7,7 +7,6 @@ import re
 import shlex
 import shutil
 import unicodedata
-import zipfile
 
 import numpy as np
 import pandas as pd
@@ -83,6 +82,18 @@ DOUBTFUL = {
         {},
         "may be no classes",
     ),
+    "a split within train": (["train/cat/1.wav", "train/val/2.wav", "test/cat/3.wav"], {}, "val"),
+    "most files named for splits": (["train_a.wav", "test_b.wav", "noise.wav"], {}, "outside"),
+    "splits among other values": (
+        SIX[:3],
+        {"t.csv": "file,group\n1.wav,train\n2.wav,test\n3.wav,unused\n"},
+        "'unused' in the column group",
+    ),
+    "a lone table with a split's word": (SIX[:1], {"ear_test.csv": "file,x\n1.wav,a\n"}, "plain"),
+    "answers to fill in": (SIX[:1], {"sample_submission.csv": "fname,label\n1,cat\n"}, "not used"),
+    "a table called like a notice": (SIX[:1], {"authors.jsonl": '{"a": "b"}'}, "not used"),
+    "Unicode text": (SIX[:1], {"t.txt": "file\tx\n1.wav\ta\n".encode("utf-16")}, "CSV UTF-8"),
+    "segments in no unit": (SIX[:1], {"t.csv": "file,start,end\n1.wav,800,1600\n"}, "times"),
     "folders of actors": (["Actor_01/a.wav", "Actor_02/b.wav"], {}, "may be no classes"),
     "segments": (
         SIX[:1],
@@ -145,13 +156,65 @@ def test_split_words_count_among_their_like(folder, expected):
     assert (dict(zip(table.id, table.split, strict=True)), table.attrs["doubts"]) == (expected, [])
 
 
+@pytest.mark.parametrize("form", ["{0}/{0}/{1}/1.wav", "{0}/audio/{1}/1.wav"])
+def test_classes_below_folders_that_say_nothing(folder, form):
+    audio = [form.format("train", "cat"), form.format("train", "dog"), form.format("test", ".")]
+    table = nw.scan(folder(audio))
+    assert (list(table.label), table.attrs["doubts"]) == (["", "cat", "dog"], [])
+
+
+def test_a_link_that_leads_nowhere_is_a_doubt(folder):
+    (folder(["cat/1.wav"]) / "fox").symlink_to("unmounted")
+    assert "fox" in nw.scan("in").attrs["doubts"][0]
+
+
+def test_the_advice_to_ignore_fits_no_table_that_is_used(folder, tmp_path):
+    folder(["a/1.wav"], {"metadata.csv": "author\nme\n", "a/metadata.csv": "file,x\n1.wav,y\n"})
+    line = "build notes --source in --name x --data-dir data"
+    command(f"{line} {re.search('  (--ignore.*)', command(line).output)[1]}")
+    assert recordings_of(tmp_path / "data/x/notes/1.0.0", "x") == {"a/1.wav": ("train", "y")}
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        "file,split,é\n1.wav,train,a\n2.wav,test,a\n".encode("latin-1"),
+        "1.wav,train\n2.wav,test\n",
+        "file,is_test\n1.wav,0\n2.wav,1\n",
+        '{"train": ["1.wav"], "test": ["2.wav"]}',
+    ],
+)
+def test_choosing_labels_passes_over_nothing_with_splits(folder, build, other):
+    with pytest.raises(nw.SourceError, match=r"meta\.csv"):
+        build(folder(SIX[:2], {"meta.csv": other}), labels="folders")
+
+
+def test_a_column_that_is_given_the_role_outranks_folders(folder, build):
+    table = "file,split\na.wav,test\nb.wav,train\n"
+    built = build(
+        folder(["train/a.wav", "test/b.wav"], {"t.csv": table}), columns={"split": "split"}
+    )
+    assert recordings_of(built) == {"train/a.wav": ("test",), "test/b.wav": ("train",)}
+
+
+def test_a_dataset_can_move_from_its_folder_to_its_table(folder, build):
+    source, options = folder(["dev/a.wav", "eval/b.wav"]), {"split_of": {"dev": "train"}}
+    before = fingerprint(build(source, **options))
+    assert fingerprint(build(nw.scan(source, **options), version="1.1.0")) == before
+
+
+def test_a_frame_keeps_what_pandas_might_not(folder, build):
+    source = folder(SIX[:2], {"t.csv": f"file,n\n1.wav,{2**53 + 1}\n2.wav,\n"})
+    table = nw.scan(source).set_index("id", drop=False).assign(**{"Unnamed: 0": [0, 1]})
+    built = build(table, columns={"n": "text"})
+    assert recordings_of(built, "n")["1.wav"] == ("train", str(2**53 + 1))
+
+
 def test_a_stop_lists_all_doubts_and_flags_that_settle_them(folder, tmp_path):
-    source = folder(["dev/a.wav", "eval/b.wav"], {"t.txt": "a one two\nb three\n"})
-    with zipfile.ZipFile(source / "dev [1].zip", "w") as archive:
-        archive.write(source / "dev/a.wav", "dev/a.wav")
+    folder(["dev/a.wav", "eval/b.wav"], {"t.txt": "a one two\nb three\n"})
     line = "build notes --source in --name x --data-dir data"
     said = command(line).output
-    assert said.count("\n  - ") == 3
+    assert said.count("\n  - ") == 2
     assert command(f"{line} {said.splitlines()[-1]}").exit_code == 0
     assert recordings_of(tmp_path / "data/x/notes/1.0.0", "text") == {
         "dev/a.wav": ("train", "one two"),
@@ -228,6 +291,7 @@ def test_a_pattern_of_names_keeps_the_class_folders(folder):
         ({"pattern": "{}.wav"}, "gives no column"),
         ({"pattern": "{a:zz}.wav"}, "Cannot read"),
         ({"pattern": "{x}_{y}.wav"}, "in several ways"),
+        ({"pattern": "{x}_{}.wav"}, "in several ways"),
         ({"pattern": "{stem}.wav"}, "stems"),
         ({"split_of": {"test": "test"}}, "changes nothing"),
         ({"split_of": {"dev": "train"}}, "changes nothing"),
@@ -247,6 +311,11 @@ RECORDS = [
 ]
 ROUND_TRIPS = {
     "numbered folders": (["train/1/a.wav", "train/2/a.wav", "test/1/b.wav", "test/c.wav"], {}, {}),
+    "classes called like splits": (
+        ["train/a.wav", "test/b.wav"],
+        {},
+        {"split_of": {"train": "none", "test": "none"}},
+    ),
     "folders with commas": (["Earth, Wind/a.wav", "true/a.wav"], {}, {}),
     "accents of macOS": ([unicodedata.normalize("NFD", "é/ü.wav"), "b/c.wav"], {}, {}),
     "bytes that are no UTF-8": ([os.fsdecode(b"caf\xe9/a.wav"), "b/c.wav"], {}, {}),

@@ -50,8 +50,12 @@ def deal(
         ranked = defaultdict(list)
         for number in np.argsort(hashes).tolist():
             ranked[stratum_of[names[number]]].append(number)
-        for numbers in ranked.values():
+        dealt = 0
+        for _, numbers in sorted(ranked.items()):
             sides[numbers] = _sides_in_turn([sizes[names[n]] for n in numbers], edges)
+            if strata and len(shares) > 2:  # Or all small strata would go to the same folds.
+                dealt += len(numbers)
+                sides[numbers] = (sides[numbers] + dealt) % len(shares)
     side_of = dict(zip(names, sides.tolist(), strict=True))
     settled = settled or {}
     side_of |= {leader[group]: settled[group] for group in sorted(settled.keys() & leader.keys())}

@@ -18,11 +18,13 @@ class Selection:
     Attributes:
         rows: None is all of them in their stored order, and takes no memory.
         rms_bounds: The least and the greatest level that were asked for, which jitter keeps to.
+        side: The recordings of the split that a `holdout` has left here, before any filter.
     """
 
     examples: Examples
     rows: Array | None = None
     rms_bounds: tuple[float, float] = (0.0, np.inf)
+    side: Array | None = None
 
     def __len__(self) -> int:
         return len(self.examples.split.plan if self.rows is None else self.rows)

@@ -147,7 +147,9 @@ class Windows:
         if not len(indices):
             raise UsageError(f"That selects none of the {len(self):,} windows. Loosen it.")
         rows = self.selection.plan_rows(indices).astype(np.int32)
-        return Windows(Selection(self._examples, rows, rms_bounds), self._features)
+        return Windows(
+            Selection(self._examples, rows, rms_bounds, self.selection.side), self._features
+        )
 
     def where(self, conditions: Mapping[str, Any] | None = None, /, **more: Any) -> Windows:
         """The windows that meet every condition.
@@ -215,8 +217,8 @@ class Windows:
     ) -> tuple[Windows, Windows]:
         """(the rest, the held out), where about `fraction` of the values of `by` are held out.
 
-        The values are chosen by name among those of the whole split, so each is on the same side
-        whatever was selected before. Recordings with identical audio stay together.
+        The values are chosen by name among those of the whole split, or of the side that an earlier
+        `holdout` has left. So no filter moves one. Recordings with identical audio stay together.
 
         Args:
             by: A label of which no value is on both sides. By default the dataset's group: the
@@ -225,8 +227,9 @@ class Windows:
         """
         if not isinstance(fraction, float | np.floating) or not 0 < fraction < 1:
             raise UsageError(f"fraction must lie between 0 and 1, such as 0.1, not {fraction!r}.")
-        is_held = self._sides([float(fraction), 1 - float(fraction)], by, seed, stratify) == 0
-        return self.select(~is_held), self.select(is_held)
+        return self._parted(
+            self._sides([float(fraction), 1 - float(fraction)], by, seed, stratify), 0
+        )
 
     def folds(
         self, count: int, by: str | None = None, seed: int = 0, *, stratify: str | None = None
@@ -237,10 +240,19 @@ class Windows:
         """
         count = whole_number("The number of folds", count, 2, 10_000)
         sides = self._sides([1 / count] * count, by, seed, stratify)
-        return [(self.select(sides != n), self.select(sides == n)) for n in range(count)]
+        return [self._parted(sides, held) for held in range(count)]
+
+    def _parted(self, sides: Array, held: int) -> tuple[Windows, Windows]:
+        """The windows of all other sides, and those of one."""
+
+        def part(side: Array) -> Windows:
+            selection = self.select(side[self.selection.recording]).selection
+            return Windows(dataclasses.replace(selection, side=side), self._features)
+
+        return part((sides != held) & (sides >= 0)), part(sides == held)
 
     def _sides(self, shares: list[float], by: str | None, seed: int, stratify: str | None) -> Array:
-        """Each window's side, when the groups of the whole split are dealt by these shares."""
+        """The side of each recording of the split, or -1 if an earlier `holdout` has taken it."""
         if by is None:
             labels = self._examples.labels
             by = self._split.folder.manifest.origin.group_among(labels) or ID
@@ -249,13 +261,20 @@ class Windows:
                     f"This dataset's group is {by}, which it does not store. Give another label "
                     f"as by, or by={ID!r} if its recordings have nothing in common."
                 )
+        rows = np.arange(len(self._split.table))
+        rows = rows if self.selection.side is None else rows[self.selection.side]
         groups = group_names(self._value_names(by), self._value_names(ID))
         strata = self._value_names(stratify) if stratify else None
-        recording = self.selection.recording
-        digests = map(bytes, column(self._split.table, "digest"))
-        purpose = f"holdout {whole_number('seed', seed, 0)}"
-        sides = deal(groups, digests, shares, purpose, strata=strata)[recording]
-        present = len({groups[number] for number in np.unique(recording)})
+        sides = np.full(len(groups), -1)
+        sides[rows] = deal(
+            [groups[row] for row in rows],
+            map(bytes, column(self._split.table, "digest")[rows]),
+            shares,
+            f"holdout {whole_number('seed', seed, 0)}",
+            strata=[strata[row] for row in rows] if strata else None,
+        )
+        selected = np.unique(self.selection.recording)
+        present = len({groups[row] for row in selected})
         if present < 2:
             raise UsageError(f"All these windows have the same {by}. Hold out by another label.")
         if present < len(shares):
@@ -263,7 +282,7 @@ class Windows:
                 f"These windows have {present} values of {by}, too few for {len(shares)} folds. "
                 "Make fewer, or go by another label."
             )
-        if len(np.unique(sides)) < len(shares):
+        if len(np.unique(sides[selected])) < len(shares):
             raise UsageError(
                 f"By {by}, one side gets none of these windows. Sides are chosen over the whole "
                 "split, and identical audio stays together. Try another seed or share, or "

@@ -66,10 +66,6 @@ def _exactly(size: int, stream: Any) -> bytes:
     return content
 
 
-def member_names(path: Path) -> Iterator[str]:
-    return (str(name) for name, _ in archive_members(path, lambda *_: b""))
-
-
 def unpack(path: Path, folder: Path) -> None:
     """Write an archive's files into a new folder, a block at a time."""
 
@@ -113,9 +109,9 @@ def archive_members(path: Path, take: _Take = _content) -> Members:
 
 
 def _zip_name(member: zipfile.ZipInfo) -> str:
-    """A member's name. Most archivers write UTF-8 without the flag that says so."""
+    """A member's name. Most archivers write UTF-8 without a flag or field that says so."""
     name = member.filename.replace("\\", "/")
-    if member.flag_bits & 0x800:
+    if member.flag_bits & 0x800 or member.filename != member.orig_filename:
         return name
     return name.encode("cp437").decode(errors="backslashreplace")
 

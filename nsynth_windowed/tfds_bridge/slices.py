@@ -85,7 +85,7 @@ def _leak_error(folder: Folder, info: Any, name: str, parts: Sequence[Any]) -> U
         f"Slicing {' and '.join(sorted(set(map(_spelling, parts))))} is refused: each recording's "
         "overlapping windows are shuffled over the whole split, so the rest of the split has "
         "nearly all of the same recordings, and validation on it would leak. Use an official "
-        f"split such as 'valid', or make splits of whole recordings: {build}"
+        f"split such as 'valid', or make splits by recording: {build}"
     )
 
 

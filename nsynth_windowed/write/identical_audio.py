@@ -1,32 +1,34 @@
-"""Finds the recordings of a source that have the same samples, before it is decoded."""
+"""Finds the recordings of a source that will be stored with the same samples."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
-from nsynth_windowed.schema import Array, to_float32
-from nsynth_windowed.sources.audio.decode import Excerpt
+from nsynth_windowed.schema import AudioFormat
+from nsynth_windowed.sources.audio.convert import convert, frames_after
 from nsynth_windowed.sources.collection import Entry
-from nsynth_windowed.sources.recording import BadRecording
-from nsynth_windowed.store.fingerprint import digest_of_blocks
+from nsynth_windowed.sources.recording import BadRecording, Notice
+from nsynth_windowed.store.fingerprint import digest_of, digest_of_blocks
 from nsynth_windowed.threads import thread_map
 
-_OPENING_SAMPLES = 4096
+_OPENING_BYTES = 8192
 
 
-def audio_keys(entries: Sequence[Entry]) -> list[Hashable]:
-    """A value for each recording that is equal where the samples are, in whichever file format.
+def audio_keys(entries: Sequence[Entry], audio: AudioFormat) -> list[Hashable]:
+    """A value for each recording that is equal where the samples are, from whichever file format.
 
-    Only recordings that are alike so far are looked into: first at their beginnings, then whole.
+    Only recordings that are alike so far are decoded: first their beginnings, then all.
     """
     if all(entry.audio_digest for entry in entries):
         return [entry.audio_digest for entry in entries]
-    headers = (entry.sound.header for entry in entries)
-    keys: list[Any] = [(header.rate, header.channels, header.frames) for header in headers]
-    for look in (_opening_digest, _whole_digest):
-        _tell_apart(entries, keys, look)
+
+    def blocks(entry: Entry) -> Iterator[bytes]:
+        items = convert(entry.sound.read()[0], audio, entry.id)
+        return (item.tobytes() for item in items if not isinstance(item, Notice))
+
+    keys: list[Any] = [frames_after(entry.sound.header, audio) for entry in entries]
+    _tell_apart(entries, keys, lambda entry: _opening_digest(blocks(entry)))
+    _tell_apart(entries, keys, lambda entry: digest_of_blocks(blocks(entry)))
     return keys
 
 
@@ -47,20 +49,10 @@ def _tell_apart(entries: Sequence[Entry], keys: list[Any], look: Callable[[Entry
         keys[row] = (keys[row], found)
 
 
-def _opening_digest(entry: Entry) -> str:
-    samples = np.zeros(0, np.float32)
-    for block in _float_blocks(entry):
-        samples = np.concatenate([samples, block[:_OPENING_SAMPLES]])
-        if len(samples) >= _OPENING_SAMPLES:
+def _opening_digest(blocks: Iterator[bytes]) -> str:
+    opening = b""
+    for block in blocks:
+        opening += block[:_OPENING_BYTES]
+        if len(opening) >= _OPENING_BYTES:
             break
-    return digest_of_blocks([samples[:_OPENING_SAMPLES].tobytes()])
-
-
-def _whole_digest(entry: Entry) -> str:
-    return digest_of_blocks(block.tobytes() for block in _float_blocks(entry))
-
-
-def _float_blocks(entry: Entry) -> Iterator[Array]:
-    for item in entry.sound.read()[0]:
-        if isinstance(item, Excerpt):
-            yield to_float32(item.samples).reshape(-1)
+    return digest_of(opening[:_OPENING_BYTES])

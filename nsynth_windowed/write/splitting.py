@@ -3,12 +3,13 @@
 from contextlib import suppress
 
 from nsynth_windowed.errors import DataError, UsageError, listing, option
-from nsynth_windowed.label_names import ID, find_name, names_groups, value_names
+from nsynth_windowed.label_names import ID, find_name, is_group_folder, names_groups, value_names
 from nsynth_windowed.plan.groups import deal, group_names
 from nsynth_windowed.schema import Label
-from nsynth_windowed.sources.collection import Collection
+from nsynth_windowed.sources.collection import Collection, Entry
 from nsynth_windowed.sources.settings import NO_SPLIT, Settings, label_key
 from nsynth_windowed.store.folder import Folder
+from nsynth_windowed.store.manifest import SOURCE_TABLE
 from nsynth_windowed.store.tables import label_column
 from nsynth_windowed.write.identical_audio import audio_keys
 
@@ -26,34 +27,32 @@ def settle_splits(source: Collection, settings: Settings, last: Folder | None) -
     if settings.split_by:
         group = _asked_group(settings.split_by, labels)
     elif ratios and last and last.manifest.origin.group is None:
-        group = None
+        group = None  # It is from before there were groups, and goes on by the id.
     source.origin = source.origin.replace(group=group)
-    if not ratios or not source.entries:
-        return
-    if len({entry.split for entry in source.entries}) > 1:
-        where = f", from {source.origin.splits_from}" if source.origin.splits_from else ""
-        raise UsageError(
-            f"The source has splits of its own{where}, and there are ratios too. Drop "
-            f"{option('splits')}, or after an earlier build with it, give "
-            f"{option('splits', NO_SPLIT)}."
-        )
-    if group is not None and group not in (*labels, ID):
-        _require_no_group(group, labels)
-    group, names = group or ID, list(ratios)
-    ids = [entry.id for entry in source.entries]
-    groups = ids
+    if ratios and source.entries:
+        _require_no_splits(source)
+        if group is not None and group not in (*labels, ID):
+            _require_no_group(group, labels, source.entries)
+        _deal(source, ratios, group or ID, last)
+
+
+def _deal(source: Collection, ratios: dict[str, float], group: str, last: Folder | None) -> None:
+    entries, splits = source.entries, list(ratios)
+    groups = [entry.id for entry in entries]
     if group != ID:
-        values = (entry.labels[group] for entry in source.entries)
-        groups = group_names(("" if value is None else str(value) for value in values), ids)
+        values = (entry.labels[group] for entry in entries)
+        groups = group_names(("" if value is None else str(value) for value in values), groups)
+    is_comparable = last and (last.manifest.origin.group or ID) == group
+    earlier = _earlier_splits(last, group, entries, groups) if last and is_comparable else {}
     sides = deal(
         groups,
-        audio_keys(source.entries),
+        audio_keys(entries, source.audio),
         list(ratios.values()),
         "split",
         by_rank=group != ID,
-        settled=_earlier_sides(last, group, names),
+        settled={name: splits.index(split) for name, split in earlier.items()},
     )
-    if empty := [name for side, name in enumerate(names) if side not in sides]:
+    if empty := [split for side, split in enumerate(splits) if side not in sides]:
         things = "recordings" if group == ID else f"values of {group}"
         raise UsageError(
             f"With these ratios, none of the {len(set(groups))} {things} falls to "
@@ -61,7 +60,20 @@ def settle_splits(source: Collection, settings: Settings, last: Folder | None) -
             f"{option('split_by')}."
         )
     by = "" if group == ID else f", by {group}"
-    source.split_anew([names[side] for side in sides], f"the ratios that were given{by}")
+    source.split_anew([splits[side] for side in sides], f"the ratios that were given{by}")
+
+
+def _require_no_splits(source: Collection) -> None:
+    """Refuse ratios for what has splits. One split of prepared data or of NSynth may be divided."""
+    splits, origin = {entry.split for entry in source.entries}, source.origin
+    may_be_held_out = origin.kind != "audio" or source.entries[0].audio_digest
+    if len(splits) > 1 or (splits != {"train"} and not may_be_held_out):
+        where = f", from {origin.splits_from}" if origin.splits_from else ""
+        raise UsageError(
+            f"The source has splits of its own{where}, and there are ratios too. Drop "
+            f"{option('splits')}, or after an earlier build with it, give "
+            f"{option('splits', NO_SPLIT)}."
+        )
 
 
 def _asked_group(name: str, labels: dict[str, Label]) -> str:
@@ -79,29 +91,50 @@ def _asked_group(name: str, labels: dict[str, Label]) -> str:
     return group
 
 
-def _require_no_group(inherited: str, labels: dict[str, Label]) -> None:
+def _require_no_group(inherited: str, labels: dict[str, Label], entries: list[Entry]) -> None:
     """Refuse ratios that would part what looks like a speaker's or a song's recordings."""
     likely = [name for name, label in labels.items() if names_groups(label)]
-    if likely or inherited:
-        keeping = " or ".join(option("split_by", name) for name in likely or ["LABEL"])
-        raise UsageError(
-            f"These ratios would put recordings of one {' or '.join(likely) or inherited} into "
-            f"different splits, so that a model is tested on what it has met. Give {keeping} to "
-            f"keep them together, or {option('split_by', ID)} if they have nothing in common."
-        )
+    folders = {folder for entry in entries for folder in entry.id.split("/")[:-1]}
+    folder = min(filter(is_group_folder, folders), default=None)
+    if likely:
+        what, advice = " or ".join(likely), " or ".join(option("split_by", n) for n in likely)
+    elif folder:
+        what = f"folder such as {folder}"
+        advice = f"{option('split_by')} a label for those, which {option('pattern')} can make,"
+    elif inherited:
+        what, advice = inherited, f"{option('split_by')} a label for that"
+    else:
+        return
+    raise UsageError(
+        f"These ratios would put the recordings of one {what} into different splits, so that a "
+        f"model is tested on what it has met. Give {advice} to keep them together, or "
+        f"{option('split_by', ID)} if they have nothing in common."
+    )
 
 
-def _earlier_sides(last: Folder | None, group: str, splits: list[str]) -> dict[str, int]:
-    """The number of the split that each group has in the last build."""
-    sides: dict[str, int] = {}
-    if last and (last.manifest.origin.group or ID) == group:
-        label = next((one for one in last.schema.labels if one.name == group), None)
-        # Damaged tables may be why this build runs.
-        with suppress(DataError):
-            for split, entry in last.splits.items():
-                table = last.table(entry.recordings)
-                names = table[ID].to_pylist()
-                if label:
-                    names = group_names(value_names(label, label_column(table, label)), names)
-                sides |= dict.fromkeys(names, splits.index(split))
-    return sides
+def _earlier_splits(
+    last: Folder, group: str, entries: list[Entry], groups: list[str]
+) -> dict[str, str]:
+    """The split of each group that the last build has: by its name, an id, or a file's bytes."""
+    label = next((one for one in last.schema.labels if one.name == group), None)
+    by_group: dict[str, str] = {}
+    by_id: dict[str, str] = {}
+    by_digest: dict[str, str] = {}
+    # Damaged tables may be why this build runs.
+    with suppress(DataError):
+        for split, stored in last.splits.items():
+            table = last.table(stored.recordings)
+            by_id |= dict.fromkeys(table[ID].to_pylist(), split)
+            if label:
+                by_group |= dict.fromkeys(value_names(label, label_column(table, label)), split)
+        inputs = last.pairs(SOURCE_TABLE).items()
+        by_digest = {digest: by_id[name] for name, digest in inputs if name in by_id}
+    found: dict[str, str] = {}
+    for entry, name in zip(entries, groups, strict=True):
+        if (
+            split := by_group.get(name)
+            or by_id.get(entry.id)
+            or by_digest.get(entry.sound.digest, "")
+        ):
+            found.setdefault(name, split)
+    return found

@@ -105,11 +105,12 @@ class Objects(Collection):
         super().__init__(entries, rules, origin, "the source", "float32" if has_floats else "int16")
 
     def inventory(self) -> Mapping[str, str]:
-        digests = {}
-        for one in self.entries:
-            name = one.name if one.audio_digest else f"{one.split}/{one.id}"
-            digests[name] = digest_of(ascii((one.sound.digest, one.split, one.labels)).encode())
-        return digests
+        return {
+            f"{one.split}/{one.id}": digest_of(
+                ascii((one.sound.digest, one.split, one.labels)).encode()
+            )
+            for one in self.entries
+        }
 
 
 def _joined_labels(schemas: Iterable[Iterable[Label]]) -> dict[str, Label]:

@@ -53,7 +53,8 @@ def with_values(
             complaints.append(str(error))
             kind = "auto"
         found.columns[title] = cells
-        found.types.update({title: kind} if kind else {})
+        if kind:
+            found.types[title] = kind
     return found, complaints
 
 

@@ -13,15 +13,17 @@ class ScanDoubt(NamedTuple):
 
     Attributes:
         flags: What settles it, only if that is known to be right.
-        unused: A glob for the files that it is about, if the user may well need none of them.
+        may_be_ignored: Whether it is about unused files that show no sign of splits or audio.
+        glob: What leaves out those files, and none that are used.
     """
 
     text: str
     flags: Mapping[str, Any] = {}
-    unused: str = ""
+    may_be_ignored: bool = False
+    glob: str = ""
 
 
-def some(names: Collection[str]) -> str:
+def files_text(names: Collection[str]) -> str:
     """Such as "3 files (a.wav, b.wav, c.wav)"."""
     return f"{counted(len(names), 'file')} ({listing(sorted(names), 3)})"
 
@@ -29,7 +31,7 @@ def some(names: Collection[str]) -> str:
 def doubt_lines(doubts: Sequence[ScanDoubt], settings: Settings) -> str:
     """The doubts as a list, and how to leave out the files that are not used."""
     lines = [f"\n  - {doubt.text}" for doubt in doubts]
-    if globs := [doubt.unused for doubt in doubts if doubt.unused and not doubt.flags]:
+    if globs := [doubt.glob for doubt in doubts if doubt.glob and not doubt.flags]:
         lines.append("\nIf you need nothing from the files that are not used, leave them out:")
         lines.append(f"\n  {option('ignore', [*settings.ignore, *globs])}")
     return "".join(lines) + "\n"
@@ -40,13 +42,7 @@ def stop(doubts: Sequence[ScanDoubt], source: Path, settings: Settings) -> Sourc
     flags: dict[str, Any] = {}
     for name, value in (flag for doubt in doubts for flag in doubt.flags.items()):
         before = flags.get(name, getattr(settings, name))
-        match value:
-            case dict():
-                flags[name] = before | value
-            case list():
-                flags[name] = before + value
-            case _:
-                flags[name] = value
+        flags[name] = before | value if isinstance(value, dict) else value
     if all(doubt.flags for doubt in doubts):
         advice = f"Run this again with:\n  {options(**flags)}"
     else:

@@ -25,10 +25,14 @@ class FileNames:
         parents = map(PurePosixPath, {name.rpartition("/")[0] for name in self._names})
         self._folders = {str(one) for parent in parents for one in (parent, *parent.parents)}
         self._by_stem: dict[str, list[str]] = defaultdict(list)
+        # Many folders may each have a file of the same name.
+        self._by_folder: dict[tuple[str, str], list[str]] = defaultdict(list)
         for name in sorted(self._names):
-            base = name.rpartition("/")[2].strip().lower()
-            self._bases.add(base)
-            self._by_stem[_unpadded(posixpath.splitext(base)[0])].append(name)
+            *_, folder, base = f"/{name.lower()}".split("/")
+            stem = _unpadded(posixpath.splitext(base.strip())[0])
+            self._bases.add(base.strip())
+            self._by_stem[stem].append(name)
+            self._by_folder[folder, stem].append(name)
 
     def stem(self, cell: Any) -> str | None:
         """The stem of the files that a cell may name, if there are any."""
@@ -52,16 +56,23 @@ class FileNames:
         beside = posixpath.normpath(posixpath.join(table, "..", text) if "/" in table else text)
         if beside in self._names:
             return [beside]
-        text = posixpath.normpath(text).lower()
+        text, stem = posixpath.normpath(text).lower(), self.stem(cell) or ""
         folder = re.sub(r"^(\.\./)+", "", posixpath.dirname(text) + "/").strip("/.")
-        found = [n for n in self._by_stem.get(self.stem(cell) or "", ()) if _same_end(folder, n)]
+        home = posixpath.dirname(beside).lower()
+        near = self._by_folder.get((posixpath.basename(folder or home), stem), [])
+        if folder:
+            found = [n for n in near if _same_end(folder, n)] + self._by_folder.get(("", stem), [])
+        else:
+            found = [name for name in near if posixpath.dirname(name).lower() == home]
+            found = found or self._by_stem.get(stem, [])
         if len(found) < 2:
             return found
         words = {str(hint).lower() for hint in hints} | set(re.split(r"[\W_]", table.lower()))
+        base = posixpath.basename(text)
         preferences = (
             lambda name: name == beside.lower(),
             lambda name: name == text,
-            lambda name: posixpath.basename(text) in re.findall(r"[^/]*$|[^/]*(?=\.\w+$)", name),
+            lambda name: base in (PurePosixPath(name).name, PurePosixPath(name).stem),
             lambda name: name.startswith(posixpath.dirname(table.lower()) + "/"),
             lambda name: not words.isdisjoint(name.split("/")[:-1]),
         )
@@ -91,18 +102,18 @@ class FileNames:
                 stems[title] = [found.get(c) if type(c) in (str, int) else None for c in cells]
                 ranks[title] = (not are_numbers and is_most, is_plain, not are_numbers)
         rivals = [title for title, rank in ranks.items() if rank == max(ranks.values())]
-        told = [title for title in rivals if any(ranks[title]) or FILE_HEADING.fullmatch(title)]
-        if rivals and (not told or any(stems[title] != stems[told[0]] for title in rivals)):
+        credible = [title for title in rivals if any(ranks[title]) or FILE_HEADING.fullmatch(title)]
+        if rivals and (not credible or any(stems[title] != stems[credible[0]] for title in rivals)):
             raise SourceError(
                 f"In {table.name}, the files might be named by {listing(rivals, 6, ' or ')}. Say "
                 f"which column does, as in {option('columns', {'NAME': 'file'})}."
             )
-        return max(told, key=lambda title: bool(FILE_HEADING.fullmatch(title)), default=None)
+        return max(credible, key=lambda title: bool(FILE_HEADING.fullmatch(title)), default=None)
 
 
 def _unpadded(stem: str) -> str:
     """Spreadsheets drop the zeros before a number."""
-    return stem.lstrip("0") or "0" if stem.isdecimal() else stem
+    return re.sub(r"^0+(?=\d+$)", "", stem) if stem.startswith("0") else stem
 
 
 def _same_end(folder: str, name: str) -> bool:

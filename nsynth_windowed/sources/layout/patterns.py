@@ -3,17 +3,19 @@
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from itertools import zip_longest
 
 import parse
 
 from nsynth_windowed.errors import UsageError, listing, option
-from nsynth_windowed.label_names import GROUP_NAME
+from nsynth_windowed.label_names import is_group_folder
 from nsynth_windowed.sources.layout.doubts import ScanDoubt
 from nsynth_windowed.sources.layout.tables import FILE, Table, table_of_records
 from nsynth_windowed.sources.layout.walk import normal_text
 
-_FIELD_AFTER_FIELD = re.compile(r"\{\w*\}([^{}/]+)(?=\{(\w+)\})")
+_FIELD = re.compile(r"\{[^{}]*\}")
+_BETWEEN_FIELDS = re.compile(r"\{\w*\}([^{}]+)(?=\{\w*\})")
 
 
 def pattern_table(patterns: Sequence[str], ids: Sequence[str]) -> Table:
@@ -31,7 +33,7 @@ def pattern_table(patterns: Sequence[str], ids: Sequence[str]) -> Table:
             end = "/".join(name.split("/")[-depth:])
             if found := parser.parse(end if has_suffix else posixpath.splitext(end)[0]):
                 rows[name] = {key: str(value) for key, value in found.named.items()}
-                _require_one_reading(pattern, name, rows[name])
+                _require_one_reading(pattern, end)
         if "stem" in parser.named_fields:
             raise UsageError(
                 f"{flag} names stems, which cannot be built. Call the field otherwise."
@@ -39,31 +41,35 @@ def pattern_table(patterns: Sequence[str], ids: Sequence[str]) -> Table:
         if not parser.named_fields or len(rows) == before:
             raise UsageError(
                 f"{flag} gives no column for any file, such as {ids[0]}. Write the end of a path, "
-                "with {name} for each column and {} for what is none: {genre}/{artist}-{}.wav"
+                "with {name} for each column and {} for what is none: {genre}/{artist}-{:d}.wav"
             )
     table = table_of_records("the pattern", (row | {FILE: name} for name, row in rows.items()))
     table.separators.update(dict.fromkeys(table.columns, ","))
     return table
 
 
-def _require_one_reading(pattern: str, name: str, cells: Mapping[str, str]) -> None:
-    for separator, title in _FIELD_AFTER_FIELD.findall(pattern):
-        if separator in cells.get(title, ""):
-            raise UsageError(
-                f"{option('pattern', pattern)} fits {name} in several ways: {title} could be "
-                f"{cells[title]!r} or less. Add a {{}} for each {separator!r}, or give the field "
-                "before it a type, such as {name:d} for digits or {name:l} for letters."
-            )
+def _require_one_reading(pattern: str, path: str) -> None:
+    """Refuse a path with a separator too many between fields that would each take anything."""
+    for form, part in zip(pattern.split("/"), path.split("/"), strict=True):
+        for separator in _BETWEEN_FIELDS.findall(form):
+            if part.count(separator) > _FIELD.sub("/", form).count(separator):
+                raise UsageError(
+                    f"{option('pattern', pattern)} fits {path} in several ways. Add a {{}} for "
+                    f"each {separator!r}, or give a field beside it a type, such as {{name:d}} for "
+                    "digits or {name:l} for letters."
+                )
 
 
 def class_folders(paths: Sequence[Sequence[str]]) -> list[str]:
     """For each file's folders, the first in which the paths differ. Or nothing."""
-    levels = list(zip(*filter(None, paths), strict=False))
-    differing = [depth for depth, names in enumerate(levels) if len(set(names)) > 1]
-    if not differing and (all(paths) or not levels):
+    distinct = set(map(tuple, paths)) - {()}
+    levels = [set(names) - {None} for names in zip_longest(*distinct)]
+    level = next((depth for depth, names in enumerate(levels) if len(names) > 1), None)
+    if level is None and (all(paths) or not levels):
         return []
-    level = differing[0] if differing else len(levels) - 1
-    return [folders[level] if folders else "" for folders in paths]
+    if level is None:  # There is one class, and files outside it.
+        level = min(map(len, distinct)) - 1
+    return [folders[level] if level < len(folders) else "" for folders in paths]
 
 
 def class_doubts(classes: Sequence[str], splits: Sequence[str | None]) -> list[ScanDoubt]:
@@ -75,14 +81,15 @@ def class_doubts(classes: Sequence[str], splits: Sequence[str | None]) -> list[S
     strange = [n for n in found.values() if trained and len(n) > 1 and n.isdisjoint(trained)]
     if strange:
         names, why = strange[0], "are none of those in train"
-    elif all(GROUP_NAME.fullmatch(re.sub(r"[\W_]*\d+$", "", name)) for name in set(classes)):
+    elif all(map(is_group_folder, set(classes))):
         names, why = set(classes), "are called like speakers or songs"
     else:
         return []
     return [
         ScanDoubt(
             f"The folders {listing(sorted(names), 3)} {why}, so they may be no classes. Name the "
-            f"labels in the paths with {option('pattern')}, or choose them with {option('labels')}."
+            f"labels in the paths with {option('pattern')}, or take the folders all the same "
+            f"with {option('labels')}."
         )
     ]
 

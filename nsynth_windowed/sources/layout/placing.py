@@ -1,129 +1,180 @@
 """From hints to each file's split. What is not plain is a doubt, and has no split."""
 
+import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from nsynth_windowed.config import SPLITS
 from nsynth_windowed.errors import listing, option
-from nsynth_windowed.sources.layout.doubts import ScanDoubt, some
-from nsynth_windowed.sources.layout.split_names import LOOKALIKE, Hint, meaning
-from nsynth_windowed.sources.settings import NO_SPLIT
+from nsynth_windowed.sources.layout import hints
+from nsynth_windowed.sources.layout.doubts import ScanDoubt, files_text
+from nsynth_windowed.sources.layout.hints import Hint
+from nsynth_windowed.sources.layout.split_names import meaning
+from nsynth_windowed.sources.layout.tables import Table
+from nsynth_windowed.sources.settings import NO_SPLIT, Settings
 
 
 @dataclass
 class Placement:
-    """The files' splits, the hints that gave them, and the doubts. No splits if nothing has any.
+    """Where a folder's files go.
 
     Attributes:
         other_folders: For each folder of audio files, the parts of its path that are no splits.
+        splits: By file. Empty if nothing hints at any.
+        used: The split of each hint that has placed a file.
     """
 
+    other_folders: dict[str, list[str]]
     splits: dict[str, str | None] = field(default_factory=dict)
-    used: dict[Hint, str] = field(default_factory=dict, compare=False)
     doubts: list[ScanDoubt] = field(default_factory=list)
-    other_folders: dict[str, list[str]] = field(default_factory=dict)
-
-
-def described(hints: Iterable[Hint]) -> str:
-    """Such as "the column split; the folders test, train"."""
-    names = defaultdict(set)
-    for hint in hints:
-        names[hint.owner].add(hint.name)
-    return "; ".join(
-        f"the {owner}"
-        if owner.startswith("column")
-        else f"the {owner}{'s' if len(found) > 1 else ''} {listing(sorted(found), 6)}"
-        for owner, found in sorted(names.items())
-    )
+    used: dict[Hint, str] = field(default_factory=dict, compare=False)
 
 
 def place(
-    files: Mapping[tuple[Hint, ...], list[str]],
-    named: Mapping[str, str],
+    names: Sequence[str],
+    rowless: Container[str],
+    tables: Sequence[Table],
+    settings: Settings,
     remembered: Mapping[str, str],
-    ignores_folds: bool,
 ) -> Placement:
-    """Place files, which are given by the hints that they have.
+    """Place files, and refuse a `split_of` without which they would be placed the same.
 
     Args:
-        named: The user's word on some names. It outranks all else.
+        rowless: Those that are a doubt already, and need not be another for having no split.
         remembered: What the last build took some names for.
     """
 
-    def said(hint: Hint) -> str | None:
-        guess = meaning(hint.name) if hint.rank != LOOKALIKE else None
-        return named.get(hint.name.lower()) or remembered.get(hint.name.lower()) or guess
+    def place_by(split_of: Mapping[str, str]) -> tuple[Placement, set[str]]:
+        by_folder, other_folders = hints.folder_hints(names, split_of)
+        by_file = hints.stated_hints(tables, settings, split_of)
+        if not by_file and not any(by_folder.values()):
+            by_file = hints.file_hints(names)
+        files = defaultdict(list)
+        for name in names:
+            found = (*by_file.get(name, ()), *by_folder[name.rpartition("/")[0]])
+            if found or name not in rowless:
+                files[found].append(name)
+        # Folds are for cross-validation. They are a doubt only if nothing else is said of them.
+        reader = _Reader(split_of, remembered, bool(tables or settings.splits or split_of))
+        placement = _decide(files, reader, Placement(other_folders))
+        return placement, {hint.name.lower() for found in files for hint in found}
 
-    def ranked(hints: Iterable[Hint]) -> list[Hint]:
-        kept = [
-            h for h in hints if said(h) != NO_SPLIT and (said(h) != "fold" or not ignores_folds)
+    placement, hint_names = place_by(settings.split_of)
+    if settings.split_of:
+        settings.require_split_of(hint_names, has_effect=place_by({})[0] != placement)
+    return placement
+
+
+@dataclass(frozen=True)
+class _Reader:
+    """Reads a hint by the user's word, or else as the last build did, or else by its name."""
+
+    split_of: Mapping[str, str]
+    remembered: Mapping[str, str]
+    ignores_folds: bool
+
+    def reading(self, hint: Hint) -> str | None:
+        name = hint.name.lower()
+        guess = None if hint.rank in (hints.NESTED, hints.LOOKALIKE) else meaning(hint.name)
+        return self.split_of.get(name) or self.remembered.get(name) or guess
+
+    def ranked(self, found: Iterable[Hint]) -> list[Hint]:
+        """A file's hints that count, the weightiest first."""
+        ignored = (NO_SPLIT, "fold") if self.ignores_folds else (NO_SPLIT,)
+        kept = [hint for hint in found if self.reading(hint) not in ignored]
+        chosen = [
+            h for h in kept if h.rank == hints.CHOSEN_COLUMN or h.name.lower() in self.split_of
         ]
-        told = [hint for hint in kept if hint.name.lower() in named]
-        return sorted(told or kept, key=lambda hint: (said(hint) != "fold", hint))
+        return sorted(chosen or kept, key=lambda hint: (self.reading(hint) != "fold", hint))
 
-    cases = [(ranked(hints), names) for hints, names in files.items()]
-    present = {said(hints[0]) for hints, _ in cases if hints}
-    split_of: dict[str | None, str] = {split: split for split in SPLITS}
-    split_of["eval"] = "valid" if "test" in present and not present & {"valid", "dev"} else "test"
-    if "train" in present or present == {"dev"}:
-        split_of["dev"] = "valid"
 
-    found, unplaced, strays = Placement(), set(), []
+def _decide(
+    files: Mapping[tuple[Hint, ...], list[str]], reader: _Reader, placement: Placement
+) -> Placement:
+    """Fill a placement in, for files that are given by the hints that they have."""
+    cases = [(reader.ranked(found), names) for found, names in files.items()]
+    present = {reader.reading(ranked[0]) for ranked, _ in cases if ranked}
+    if not present:
+        return placement
+    splits, unplaced = _splits_among(present), {}
     clashes: dict[str, list[str]] = defaultdict(list)
-    for hints, names in cases if present else ():
-        split = split_of.get(said(hints[0])) if hints else None
-        if not hints:
-            strays += names
-        elif not split:
-            unplaced.add(hints[0])
+    for (first, *rest), names in ((ranked, names) for ranked, names in cases if ranked):
+        split = splits.get(reader.reading(first))
+        if split:
+            placement.used[first] = split
         else:
-            found.used[hints[0]] = split
-            for other in hints[1:]:
-                is_rival = other.rank == hints[0].rank and split_of.get(said(other)) != split
-                # Files may be held out of a folder called train, but not trained on in test.
-                if is_rival or (split == "train" and said(other) in ("valid", "test", "eval")):
-                    clashes[f"{_one(hints[0])} and {_one(other)}"] += names
-                    split = None
-                    break
-        found.splits |= dict.fromkeys(names, split)
+            unplaced[first] = reader.reading(first)
+        for other in rest:
+            is_rival = other.rank == first.rank and splits.get(reader.reading(other)) != split
+            # Files may be held out of a folder called train, but not trained on in test.
+            would_leak = split == "train" and reader.reading(other) in ("valid", "test", "eval")
+            if split and (is_rival or would_leak):
+                clashes[f"{_hint_text(first)} and {_hint_text(other)}"] += names
+                split = None
+        placement.splits |= dict.fromkeys(names, split)
 
-    found.doubts += [
-        ScanDoubt(f"There are two splits for {some(names)}, by {pair}.")
-        for pair, names in clashes.items()
-    ]
+    for pair, names in clashes.items():
+        overruling = f"{option('columns', {'NAME': 'split'})} lets a column overrule all else"
+        text = f"There are two splits for {files_text(names)}, by {pair}. {overruling}."
+        placement.doubts.append(ScanDoubt(text))
     if unplaced:
-        found.doubts.append(_unplaced(unplaced, {hint: said(hint) for hint in unplaced}, present))
+        placement.doubts.append(_unplaced_doubt(unplaced, present))
+    strays = [name for ranked, names in cases if not ranked for name in names]
     # Lists of the held-out files leave the rest for training.
-    are_lists = all(hint.owner == "list" or hint.name.lower() in named for hint in found.used)
-    if are_lists and "train" not in found.used.values():
-        found.splits |= dict.fromkeys(strays, "train")
-    elif strays and found.used:
-        no_splits = {hint.name: NO_SPLIT for hint in sorted(found.used)[:6]}
-        found.doubts.append(
-            ScanDoubt(
-                f"There are splits by {described(found.used)}, and outside them {some(strays)}. "
-                f"Give their folder or list to {option('split_of')} or to {option('ignore')}. If "
-                f"those are no splits, give {option('split_of', no_splits)}."
-            )
-        )
-    return found
+    are_lists = all(h.owner == "list" or h.name.lower() in reader.split_of for h in placement.used)
+    if are_lists and "train" not in placement.used.values():
+        placement.splits |= dict.fromkeys(strays, "train")
+    elif strays:
+        placement.doubts.append(_stray_doubt(strays, list(placement.used)))
+    return placement
 
 
-def _one(hint: Hint) -> str:
+def _splits_among(present: set[str | None]) -> dict[str | None, str]:
+    """The split of each reading, where a source has these."""
+    splits: dict[str | None, str] = {split: split for split in SPLITS}
+    splits["eval"] = "valid" if "test" in present and not present & {"valid", "dev"} else "test"
+    if "train" in present or present == {"dev"}:
+        splits["dev"] = "valid"
+    return splits
+
+
+def hints_text(found: Iterable[Hint]) -> str:
+    """Such as "the column split; the folders test, train"."""
+    names, texts = defaultdict(set), []
+    for hint in found:
+        names[hint.owner].add(hint.name)
+    for owner, some in sorted(names.items()):
+        plural = re.sub(r"^\w+( name)?", r"\g<0>s", owner) if len(some) > 1 else owner
+        is_column = owner.startswith("column")
+        texts.append(f"the {owner}" if is_column else f"the {plural} {listing(sorted(some), 6)}")
+    return "; ".join(texts)
+
+
+def _hint_text(hint: Hint) -> str:
     is_cell = hint.owner.startswith("column")
-    return f"{hint.name!r} in the {hint.owner}" if is_cell else described([hint])
+    return f"{hint.name!r} in the {hint.owner}" if is_cell else hints_text([hint])
 
 
-def _unplaced(
-    hints: Iterable[Hint], said: Mapping[Hint, str | None], present: set[str | None]
-) -> ScanDoubt:
-    usual = {"dev": "train"} if "eval" in present and "test" not in present else {}
-    usual |= {"other": "test"} if not present & {"test", "eval"} else {}
-    placing = {hint.name: usual.get(said[hint] or "") for hint in sorted(hints)}
+def _unplaced_doubt(readings: Mapping[Hint, str | None], present: set[str | None]) -> ScanDoubt:
+    usual: dict[str | None, str] = {}
+    if "eval" in present and "test" not in present:
+        usual["dev"] = "train"
+    if not present & {"test", "eval"}:
+        usual["other"] = "test"
+    split_of = {hint.name: usual.get(reading) for hint, reading in sorted(readings.items())}
     return ScanDoubt(
-        f"It is not plain which split is meant by {listing(map(_one, sorted(hints)), 6)}. Say it "
-        f"as in {option('split_of', {'NAME': 'SPLIT'})}, with train, valid, test, or {NO_SPLIT} "
-        "for what is no split.",
-        {"split_of": placing} if all(placing.values()) else {},
+        f"It is not plain which split is meant by {listing(map(_hint_text, sorted(readings)), 6)}. "
+        f"Say it as in {option('split_of', {'NAME': 'SPLIT'})}, with train, valid, test, or "
+        f"{NO_SPLIT} for what is no split.",
+        {"split_of": split_of} if all(split_of.values()) else {},
+    )
+
+
+def _stray_doubt(strays: list[str], used: list[Hint]) -> ScanDoubt:
+    no_splits = {hint.name: NO_SPLIT for hint in sorted(used)[:6]}
+    return ScanDoubt(
+        f"There are splits by {hints_text(used)}, and outside them {files_text(strays)}. Give "
+        f"their folder or list to {option('split_of')} or to {option('ignore')}. If those are no "
+        f"splits, give {option('split_of', no_splits)}."
     )

@@ -55,14 +55,13 @@ def given_recordings(table: Table, folder: Path | None, settings: Settings) -> R
     names, files = _files(table, key, folder)
     table = table.changing([key], {FILE: names})
     table, split_titles, complaints = label_columns(table, files, settings)
-    told = [title for title in split_titles if title == "split" or settings.kind(title)]
-    told.sort(key=lambda title: not settings.kind(title))
-    if split_titles and not told:
+    split_title = next((t for t in split_titles if t == "split" or settings.kind(t)), "")
+    if split_titles and not split_title:
         complaints.append(
             f"The column {split_titles[0]} of {table.name} looks like splits. Give "
             f"{option('columns', {split_titles[0]: 'split'})}, or a type if it is a label."
         )
-    labels = table.changing([FILE, "id", *told[:1]], {})
+    labels = table.changing([FILE, "id", split_title], {})
     labels, unclear = with_values(labels, settings, lambda _, row: table.where(row))
     if complaints or unclear:
         raise SourceError("\n".join([*complaints, *unclear]))
@@ -70,10 +69,10 @@ def given_recordings(table: Table, folder: Path | None, settings: Settings) -> R
     # A scan writes ./ before an id that a spreadsheet would take for a formula.
     given_ids = _filled(table, "id") if "id" in titles else names
     ids = [id_text(cell).removeprefix("./") for cell in given_ids]
-    splits = _splits(table, told[0] if told else None, settings)
+    splits = _splits(table, split_title, settings)
     _require_distinct(table, "file", names)
     _require_distinct(table, "id", map("{} ({})".format, ids, splits or repeat("train")))
-    splits_from = f"the column {told[0]}" if told else ""
+    splits_from = f"the column {split_title}" if split_title else ""
     origin = Origin("audio", labels_from=table.name, splits_from=splits_from)
     return Recordings(names, ids, splits, labels, files, origin, {n: n for n in names}, titles)
 
@@ -81,11 +80,10 @@ def given_recordings(table: Table, folder: Path | None, settings: Settings) -> R
 def label_columns(
     table: Table, files: Survey, settings: Settings
 ) -> tuple[Table, list[str], list[str]]:
-    """A table with its times in seconds, its columns of splits, and what cannot be built in it."""
-    table = segments.with_segments(table, files.sounds, settings)
+    """A table with its segments, its columns of splits, and what cannot be built in it."""
+    table = segments.with_segments(table, settings)
     split_titles, flags = split_names.split_columns(table, settings)
-    complaints = [*segments.unbuildable_columns(table, settings), *([] if split_titles else flags)]
-    return table, split_titles, complaints
+    return table, split_titles, [*segments.column_complaints(table, files.sounds, settings), *flags]
 
 
 def _files(table: Table, key: str, folder: Path | None) -> tuple[list[str], Survey]:
@@ -122,9 +120,9 @@ def _path(folder: Path, cell: Any) -> Path:
     return paths[0] if len(paths) == 1 else next(filter(os.path.exists, paths), paths[0])
 
 
-def _splits(table: Table, title: str | None, settings: Settings) -> list[str]:
+def _splits(table: Table, title: str, settings: Settings) -> list[str]:
     cells = [str(cell).lower() for cell in _filled(table, title)] if title else []
-    own = {cell: split_names.is_plain(cell) and split_names.meaning(cell) for cell in set(cells)}
+    own = {cell: split_names.certain_split(cell) for cell in set(cells)}
     settings.require_split_of(own, not settings.split_of.items() <= own.items())
     split_of = own | settings.split_of
     if unknown := sorted(cell for cell in own if split_of[cell] not in SPLITS):

@@ -1,74 +1,78 @@
 """Notices segments, events and stems, which a recording of a whole file would get wrong."""
 
+import math
 import posixpath
 import re
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 from nsynth_windowed.errors import option
 from nsynth_windowed.sources.audio.file import AudioFile
-from nsynth_windowed.sources.layout.doubts import some
+from nsynth_windowed.sources.layout.doubts import files_text
 from nsynth_windowed.sources.layout.tables import FILE, Table
 from nsynth_windowed.sources.settings import Settings
 
 START, END = "start_seconds", "end_seconds"
-_UNIT = r"(_?time)?(_?\(?(?P<unit>s|secs?|seconds|ms|samples?)\)?)?"
+_UNIT = r"(_?time)?(_?[(\[]?(s|secs?|seconds|ms|samples?|frames?)[)\]]?)?"
 _HEADINGS = {
-    "start": re.compile(rf"(\w+_)?(start|onset|begin){_UNIT}"),
-    "end": re.compile(rf"(\w+_)?(end|offset|stop){_UNIT}"),
+    "start": re.compile(rf"(\w+_|seg\w*)?(start|onset|begin){_UNIT}"),
+    "end": re.compile(rf"(\w+_|seg\w*)?(end|offset|stop){_UNIT}"),
     "duration": re.compile(rf"(duration|dur|length){_UNIT}"),
 }
 _MIX = re.compile(r"(?i)(^|.*/)(mix|mixture|noisy)(?P<rest>\.\w+|([_-][^/]*)?/.*)")
 
 
-def with_segments(table: Table, sounds: Mapping[str, AudioFile], settings: Settings) -> Table:
-    """The table with times inside its files as START and END. Those of some original are labels."""
-    free = [t for t in table.columns if not settings.kind(t) and t not in table.types]
-    told = {role: t for t in table.columns if (role := settings.kind(t) or "") in _HEADINGS}
-    titles = {role: next(filter(one.fullmatch, free), "") for role, one in _HEADINGS.items()} | told
+def with_segments(table: Table, settings: Settings) -> Table:
+    """The table with START and END in place of the columns that were given the roles of times."""
+    titles = {role: t for t in table.columns if (role := settings.kind(t) or "") in _HEADINGS}
+    if not titles:
+        return table
+    starts, ends = _times(table, titles)
+    return table.changing(titles.values(), {START: starts, END: ends})
+
+
+def _times(table: Table, titles: Mapping[str, str]) -> tuple[list[float], list[float]]:
+    """Each row's start and end, from the columns that have these roles. NaN if it has none."""
+
+    def numbers(role: str) -> list[float]:
+        cells = table.columns.get(titles.get(role, ""), [None] * len(table.numbers))
+        texts = (str(cell).replace(",", ".") for cell in cells)
+        return [float(t) if re.fullmatch(r"\d+\.?\d*", t) else math.nan for t in texts]
+
+    starts = numbers("start") if titles.get("start") else [0.0] * len(table.numbers)
+    if titles.get("end"):
+        return starts, numbers("end")
+    return starts, [start + more for start, more in zip(starts, numbers("duration"), strict=True)]
+
+
+def _has_segments(table: Table, free: Sequence[str], sounds: Mapping[str, AudioFile]) -> bool:
+    """Whether some columns are times, unless they only say where each file was cut from."""
+    titles = {role: next(filter(one.fullmatch, free), "") for role, one in _HEADINGS.items()}
     if titles["end"] == "offset" and not titles["start"]:
         titles |= {"start": "offset", "end": ""}
-    if not told and not (titles["start"] and (titles["end"] or titles["duration"])):
-        return table
-    starts, ends, is_partial = [], [], False
-    for row, name in enumerate(table.columns[FILE]):
-        rate, frames = (
-            (sounds[name].header.rate, sounds[name].header.frames) if name in sounds else (1, 0)
-        )
-        start, end, duration = (_seconds(table, titles[role], row, rate) for role in _HEADINGS)
-        length, start = frames / rate, start or 0.0
-        end = end or (start + duration if duration else length)
-        is_partial |= start < end <= length + 0.05 and end - start < 0.9 * length
-        starts.append(start)
-        ends.append(end)
-    rows_per_file = Counter(name for name, _ in set(zip(table.columns[FILE], starts, strict=True)))
-    if told or is_partial or max(rows_per_file.values(), default=0) > 1:
-        return table.changing(titles.values(), {START: starts, END: ends})
-    return table
+    if not titles["start"] or not (titles["end"] or titles["duration"]):
+        return False
+    are_whole, starts = [], dict[str, float]()
+    for name, start, end in zip(table.columns[FILE], *_times(table, titles), strict=True):
+        if name in sounds:
+            length = sounds[name].header.frames / sounds[name].header.rate
+            is_part = end - start < 0.9 * length and end <= length + 0.05
+            if is_part or abs(starts.setdefault(name, start) - start) > 0:
+                return True
+            are_whole.append(abs(end - start - length) <= 0.1 * length)
+    return 2 * sum(are_whole) < len(are_whole)
 
 
-def _seconds(table: Table, title: str, row: int, rate: int) -> float | None:
-    """A cell's time, which may be written as on a clock."""
-    cell: Any = table.columns[title][row] if title else None
-    try:
-        parts = [float(part) for part in str(cell).replace(",", ".").split(":")]
-    except ValueError:
-        return None
-    per_second = 1000 if re.search(r"ms\)?$", title) else rate if "sample" in title else 1
-    return sum(part * 60**place for place, part in enumerate(reversed(parts))) / per_second
-
-
-def unbuildable_columns(table: Table, settings: Settings) -> Iterator[str]:
+def column_complaints(
+    table: Table, sounds: Mapping[str, AudioFile], settings: Settings
+) -> Iterator[str]:
     """A complaint of the columns that mean segments or stems."""
-    free = [
-        t for t in table.columns if settings.kind(t) in (None, *_HEADINGS) and t not in table.types
-    ]
-    if START in free or (END in free and START not in table.columns):
+    free = [t for t in table.columns if not settings.label_type(t) and t not in table.types]
+    is_end_alone = END in free and START not in table.columns
+    if START in free or is_end_alone or _has_segments(table, free, sounds):
         yield (
             f"{table.name} has start and end times within its files, and only whole files can be "
             'built. Store the labels as frames: see "Timed events" in docs/features.md. If the '
-            f"times are plain labels, give their type with {option('columns')}."
+            f"times are plain labels, give the start a type with {option('columns')}."
         )
     for title in (title for title in free if title.endswith(f"_{FILE}")):
         yield (
@@ -90,6 +94,6 @@ def stem_complaints(names: Sequence[str]) -> Iterator[str]:
     ]
     if found:
         yield (
-            f"There seem to be stems beside {some(found)}, and they cannot be built in step. To "
-            f"make each file a recording of its own, label them with {option('pattern')}."
+            f"There seem to be stems beside {files_text(found)}, and they cannot be built in step. "
+            f"To make each file a recording of its own, label them with {option('pattern')}."
         )

@@ -29,6 +29,8 @@ FILE_HEADING = re.compile(
     r"((?P<plain>file[_-]?(name|path)?|fname|path|audio|wav)|name|id)"
 )
 _TYPED_HEADING = re.compile(f"(.*?)(?::({'|'.join(TYPES)}))?(:json)?")
+# What pandas makes of its index, when it saves a table and when it reads that again.
+_ROW_NUMBERS = re.compile(r"|unnamed:_0(\.\d+)?")
 _QUOTED = re.compile(r'"([^"]|"")*"')
 _SAMPLE_LINES = 200
 csv.field_size_limit(max(csv.field_size_limit(), 1 << 24))
@@ -199,26 +201,27 @@ def _text_table(
     keys = [_file_cell(cells, is_file) for cells in grid]
     first, key = next(((n, k) for n, k in enumerate(keys) if k is not None), (len(grid), 0))
     width, header_row = _usual_width(grid), _header_row(grid[: first + 1], key)
-    is_headed = any(map(_is_header, grid[: first + 1]))
-    is_headed |= header_row is not None and first < len(grid) and suffix_of(name) in TABLE_SUFFIXES
-    if not is_headed and 2 * keys.count(None) >= len(grid) + bool(header_row is not None):
-        return None  # Prose, which may mention a file.
+    has_file_heading = header_row is not None and _is_header(grid[header_row])
+    is_named_table = header_row is not None and suffix_of(name) in TABLE_SUFFIXES
+    is_prose = 2 * keys[(header_row or 0) :].count(None) > len(grid) and not is_named_table
+    if not has_file_heading and (is_prose or first == len(grid)):
+        return None
 
     rows = _split_lines(lines, separator, strict=True)
     if header_row is not None:
         header, rows = rows[header_row][1], rows[header_row + 1 :]
-        header = [header[0] or ("" if _is_header(header) or key else FILE), *header[1:]]
+        if not (header[0] or has_file_heading or key):  # pandas leaves its index unnamed.
+            header = [FILE, *header[1:]]
     elif width == 1:
         header = [FILE]
     elif not header or (separator != " " and len(header) != width):
         raise _no_header(name, separator, grid[first], key)
     if separator == " ":
         rows = [(n, lines[n - 1].strip().split(maxsplit=len(header) - 1)) for n, _ in rows]
-    # Only a first column may lack a name: it holds the row numbers that pandas writes.
     unnamed = [n for n, title in enumerate(header) if n and not title]
     for line, cells in rows:
         cells += [""] * (len(header) - len(cells))
-        for cell in filter(None, (*cells[len(header) :], *(cells[n] for n in unnamed))):
+        if cell := next(filter(None, (*cells[len(header) :], *(cells[n] for n in unnamed))), ""):
             raise SourceError(
                 f"{name}, line {line}: {cell!r} is under no heading. Name its column, or put "
                 f"quotes around cells that hold a {separator!r}."
@@ -242,7 +245,8 @@ def _header_row(grid: list[list[str]], key: int) -> int | None:
         # A row about a missing file is told by a number, or by digits in that file's name.
         if number < len(grid) - 1 and len(cells) > max(key, 1):
             is_data = any(map(str.isdecimal, cells)) or re.search(r"\d\d", cells[key])
-            widths |= {} if is_data else {number: sum(map(bool, cells[1:]))}
+            if not is_data:
+                widths[number] = sum(map(bool, cells[1:]))
     return max(reversed(widths), key=widths.__getitem__, default=None)
 
 
@@ -274,8 +278,11 @@ def _table(
             values = [json.loads(cell or "null") for cell in column] if is_json else column
         except (ValueError, TypeError) as error:
             raise SourceError(f"In {name}, a cell of {key!r} is no JSON ({error}).") from None
-        if title:
-            table.columns[title] = values
-            table.types.update({title: kind} if kind else {})
-            table.separators.update({title: "" if is_json else separator} if separator else {})
+        if _ROW_NUMBERS.fullmatch(title):
+            continue
+        table.columns[title] = values
+        if kind:
+            table.types[title] = kind
+        if separator:
+            table.separators[title] = "" if is_json else separator
     return table

@@ -13,7 +13,7 @@ import numpy as np
 
 from nsynth_windowed.errors import SourceError, listing, options
 from nsynth_windowed.schema import Array
-from nsynth_windowed.sources.archive import Members, archive_members, is_archive, member_names
+from nsynth_windowed.sources.archive import Members, archive_members, is_archive
 from nsynth_windowed.sources.label_types import LabelRules
 from nsynth_windowed.sources.nsynth.classes import (
     AUDIO,
@@ -131,7 +131,7 @@ def can_stream(path: Path, settings: Settings) -> bool:
         return path.exists() and not path.is_dir()
     if not is_archive(path):
         return False
-    for member in map(PurePosixPath, member_names(path)):
+    for member, _ in archive_members(path, take=lambda *_: b""):
         if member.suffix.lower() not in ("", ".txt", ".md") and member.name[0] != ".":
             return bool(OFFICIAL_MEMBER.fullmatch(str(member)))
     return False
