@@ -3,6 +3,7 @@
 import os
 import posixpath
 from collections.abc import Collection, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 
 from nsynth_windowed.errors import (
@@ -87,13 +88,9 @@ class FoundTables:
                 'the table, or if they have times, see "Timed events" in docs/features.md.'
             )
             return ScanDoubt(text, may_be_ignored=True) if gives_labels else None
-        is_readable = is_table or _is_text(path)
+        is_readable, is_file = is_table or _is_text(path), partial(self._names.find, table=name)
         try:
-            table = (
-                tables.read_table(name, path, self._names.find, settings.header)
-                if is_readable
-                else None
-            )
+            table = tables.read_table(name, path, is_file, settings.header) if is_readable else None
             self._take(name, table, gives_labels, is_asked)
         except SourceError as error:
             header = error.header if isinstance(error, NoHeader) and not settings.header else ""
