@@ -65,8 +65,9 @@ def whole_table(recordings: Recordings) -> Table:
         if labels.types.get(title) != "skip"
     }
     types = {names[title]: kind for title, kind in labels.types.items()}
-    for title in split_columns(labels, Settings())[0]:  # It has been found to be a label.
-        types[names[title]] = own_type(title, labels.columns[title])
+    # Folders that were found to be classes must not be taken for splits again.
+    if split_columns(labels.changing(labels.columns.keys() - {"label"}, {}), Settings())[0]:
+        types["label"] = "class"
     return Table(labels.name, columns, labels.numbers, types=types)
 
 
@@ -94,7 +95,8 @@ def as_csv(recordings: Recordings, source: Path, folder: Path | None) -> str:
     # The system follows a link before it goes up from it.
     root = source if source.is_dir() else source.parent
     way = os.path.relpath(root.resolve(), folder.resolve()) if folder else os.path.abspath(root)
-    files = [str(way / paths[name].relative_to(root)) for name in table.columns[FILE]]
+    before, prefix = os.path.join(root, ""), os.path.join(way, "").removeprefix("./")
+    files = [prefix + str(paths[name]).removeprefix(before) for name in table.columns[FILE]]
     columns = {FILE: list(map(_path_cell, files)), "id": list(map(_path_cell, table.columns["id"]))}
     for title, values in table.columns.items():
         if title == "split" and title not in table.types:
@@ -122,7 +124,10 @@ def _spelled(title: str, values: Sequence[Any], kind: str | None) -> tuple[str, 
         "" if one is None else str(one).lower() if type(one) is bool else str(one) for one in values
     ]
     # What the scan could not read is left for the build to ask about.
-    if kind == "auto" or (not kind and _read_back(title, cells) == values):
+    if kind == "auto":
+        return title, cells
+    has_texts = str in map(type, values)
+    if not kind and (not has_texts or _read_back(title, cells) == values):
         return title, cells
     return f"{title}:{kind or own_type(title, values)}", cells
 

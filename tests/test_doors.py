@@ -319,6 +319,7 @@ def test_a_fingerprint_can_be_pinned(data, name, folder):
             load(door, "0" * 8)
 
 
+@pytest.mark.slow
 def test_tfds_build_is_quiet_and_a_failed_one_leaves_nothing(tmp_path):
     result = run("tfds", "build", "nsynth_windowed/notes_demo", "--data_dir", tmp_path / "a")
     assert "has no dataset_info.json" not in result.stderr

@@ -111,6 +111,7 @@ def assert_ends_quietly(process):
     assert process.returncode == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("script", [PLAIN, TORCH, TENSORFLOW], ids=["plain", "torch", "tensorflow"])
 def test_a_script_with_live_iterators_ends(start, web, script):
     web.delay = 0.3
@@ -119,6 +120,7 @@ def test_a_script_with_live_iterators_ends(start, web, script):
     assert_ends_quietly(start(script + "ready()"))
 
 
+@pytest.mark.slow
 def test_a_script_ends_while_tensorflow_waits_for_a_slow_store(start, web):
     web.delay = 0.5
     assert_ends_quietly(start(WAITING + "ready()"))

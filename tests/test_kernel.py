@@ -89,6 +89,7 @@ print(nw.__file__, nw.windows({DEMO!r}, "valid", features="audio")[3]["audio"].s
 """
 
 
+@pytest.mark.slow
 def test_it_works_where_its_cache_cannot_be_written_or_is_damaged(demo, demo_dir, tmp_path):
     package = tmp_path / "nsynth_windowed"
     shutil.copytree(ROOT / "nsynth_windowed", package, ignore=shutil.ignore_patterns("__pycache__"))

@@ -41,6 +41,7 @@ def shard_sizes(folder):
     return [shard["size"] for shard in manifest(folder)["splits"]["train"]["shards"]]
 
 
+@pytest.mark.slow
 def test_both_commands_write_the_same_bytes(tmp_path, demo_dir):
     run("tfds", "build", DEMO, "--data_dir", tmp_path, cwd=tmp_path.parent)
     ours, theirs = demo_dir / DEMO / "1.0.0", tmp_path / DEMO / "1.0.0"

@@ -188,6 +188,7 @@ def test_a_build_writes_windows_straight_to_a_bucket(build, s3, tmp_path):
         build(data_dir=url, work_dir=tmp_path / "elsewhere")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flag", ["--data_dir", "--publish_dir"])
 def test_both_commands_take_a_url(s3, demo_dir, tmp_path, flag):
     env = {"TFDS_DATA_DIR": tmp_path / "work"}

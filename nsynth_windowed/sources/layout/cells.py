@@ -141,6 +141,9 @@ def _numbers(
     ambiguous: Callable[..., SourceError],
 ) -> list[Any] | None:
     """A column's numbers, with None for gaps. None for a column of names or codes."""
+    words = sum(text[:1].isalpha() and text[0] not in "nNiI" for text in texts)
+    if 2 * words >= len(texts) and not is_asked:  # Most are no numbers, nor gaps, nor infinity.
+        return None
     cells, group_marks = zip(*map(_plain, texts), strict=True)
     if is_asked:
         cells = tuple(re.sub("^0+(?=[0-9])", "", cell) for cell in cells)

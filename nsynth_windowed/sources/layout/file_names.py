@@ -11,6 +11,8 @@ from nsynth_windowed.errors import SourceError, listing, option
 from nsynth_windowed.sources.layout.tables import FILE, FILE_HEADING, Table, has_audio_suffix
 from nsynth_windowed.sources.layout.walk import normal_text
 
+_PROBES = 2000
+
 
 class FileNames:
     """The audio files of a source, to be found by a path, a bare name or a stem.
@@ -91,9 +93,11 @@ class FileNames:
                 return title
         stems, ranks = {}, {}
         for title, cells in table.columns.items():
+            titled = FILE_HEADING.fullmatch(title)
+            if not titled and not any(map(self.stem, cells[:: len(cells) // _PROBES + 1])):
+                continue
             found = {cell: self.stem(cell) for cell in {c for c in cells if type(c) in (str, int)}}
             naming = [str(cell) for cell, stem in found.items() if stem]
-            titled = FILE_HEADING.fullmatch(title)
             is_plain = bool(titled and titled["plain"])
             # Any column of numbers would name some files that are called by numbers.
             are_numbers = all(cell.strip().isdecimal() for cell in naming)

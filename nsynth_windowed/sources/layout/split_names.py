@@ -17,6 +17,7 @@ _MEANINGS = re.compile(
 )
 _PARTED_WORDS = re.compile(r"(?i)(held|hold|blind).(out|set|data)")
 _FILLERS = {"set", "data", "dataset", "list", "split", "audio", "wav", "wavs", "files", "clips"}
+_SCALARS = (str, int, float, bool)
 _FLAGS = {"0", "1", "true", "false", "yes", "no", "x"}
 TRAIN_WORDS = {"train", "training"}
 HELD_OUT_WORDS = {"val", "valid", "validation", "dev", "eval", "test", "testing"}
@@ -55,7 +56,7 @@ def split_columns(table: Table, settings: Settings) -> tuple[list[str], list[str
     for title, cells in table.columns.items():
         if settings.kind(title) or title in (FILE, *table.types, *settings.classes):
             continue
-        values = {str(c).lower() for c in cells if isinstance(c, str | int | float)} - {""}
+        values = {str(one).lower() for one in {c for c in cells if type(c) in _SCALARS}} - {""}
         is_titled = values and re.fullmatch(r"(\w+_)?(split|partition)s?", title)
         is_set = title in ("set", "subset", "usage") and any(map(meaning, values))
         are_all = len(values) > 1 and all(is_plain(v) and meaning(v) != "fold" for v in values)
