@@ -104,7 +104,7 @@ def main() -> None:
 @click.option(
     "--classes", metavar="LABEL=A,B,...", multiple=True, help="A label's classes, in their order."
 )
-@click.option("--skip-bad", is_flag=True, help="Leave out damaged files, and record them.")
+@click.option("--skip-bad", is_flag=True, help="Leave out damaged files and unmatched rows.")
 @click.option("--overwrite", is_flag=True, help="Build again. Old data stays until new is whole.")
 @click.option("--publish-dir", metavar="DIR|URL", help="Push the result here.")
 @click.option("--work-dir", metavar="DIR", help="Holds the notes while --data-dir is a URL.")

@@ -79,6 +79,11 @@ def test_ratios_ask_about_a_label_that_names_groups(build, label):
     assert {"train", "valid"} in parted.values()
 
 
+def test_ratios_ask_about_such_a_label_even_if_it_is_skipped(build):
+    with pytest.raises(nw.UsageError, match="one speaker"):
+        build(spoken(), splits="80,20", columns={"speaker": "skip"})
+
+
 def test_the_group_is_remembered_and_inherited(build):
     build(spoken(), split_by="speaker")
     again = nw.windows(build(spoken(takes=5), version="1.1.0"))

@@ -32,7 +32,8 @@ def settle_splits(source: Collection, settings: Settings, last: Folder | None) -
     if ratios and source.entries:
         _require_no_splits(source)
         if group is not None and group not in (*labels, ID):
-            _require_no_group(group, labels, source.entries)
+            skipped = (name for name in settings.skipped if names_groups(Label(name, "text")))
+            _require_no_group(group or next(skipped, ""), labels, source.entries)
         _deal(source, ratios, group or ID, last)
 
 
@@ -91,8 +92,12 @@ def _asked_group(name: str, labels: dict[str, Label]) -> str:
     return group
 
 
-def _require_no_group(inherited: str, labels: dict[str, Label], entries: list[Entry]) -> None:
-    """Refuse ratios that would part what looks like a speaker's or a song's recordings."""
+def _require_no_group(unstored: str, labels: dict[str, Label], entries: list[Entry]) -> None:
+    """Refuse ratios that would part what looks like a speaker's or a song's recordings.
+
+    Args:
+        unstored: A group that the recordings are known to have, with no label for it.
+    """
     likely = [name for name, label in labels.items() if names_groups(label)]
     folders = {folder for entry in entries for folder in entry.id.split("/")[:-1]}
     folder = min(filter(is_group_folder, folders), default=None)
@@ -101,8 +106,8 @@ def _require_no_group(inherited: str, labels: dict[str, Label], entries: list[En
     elif folder:
         what = f"folder such as {folder}"
         advice = f"{option('split_by')} a label for those, which {option('pattern')} can make,"
-    elif inherited:
-        what, advice = inherited, f"{option('split_by')} a label for that"
+    elif unstored:
+        what, advice = unstored, f"{option('split_by')} a stored label for that"
     else:
         return
     raise UsageError(

@@ -40,7 +40,8 @@ def open_files(source: Path, settings: Settings, earlier: Earlier, scratch: Path
             raise changed_error([source.name])
 
     def new_files() -> dict[str, Path]:
-        return {name: path for name, path in find_files(folder).items() if name not in found}
+        now = find_files(folder)
+        return {n: now[n] for n in now.keys() - found.keys() - ignored_files(now, settings.ignore)}
 
     found = find_files(folder)
     ignored = ignored_files(found, settings.ignore)
