@@ -97,7 +97,8 @@ def given_source(
         elif is_given_table:
             if earlier.origin and earlier.origin.decided:
                 # What the folder's scan was told is in the table now.
-                only_asked = {name: getattr(asked.inheriting({}), name) for name in SCAN_SETTINGS}
+                fresh = asked.inheriting({})
+                only_asked = {name: getattr(fresh, name) for name in SCAN_SETTINGS}
                 settings = dataclasses.replace(settings, **only_asked)
             opened = Files(given_recordings(*given_table(source), settings), settings, earlier)
         # A map needs each recording's labels, which may come last in NSynth's archives.

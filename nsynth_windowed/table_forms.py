@@ -24,8 +24,7 @@ from nsynth_windowed.store.directory import local_path
 if TYPE_CHECKING:
     import pandas as pd
 
-# Those after a table's own are taken for one so that the error says how to save them.
-_SUFFIXES = (*tables.TABLE_SUFFIXES, ".txt", ".json", *tables.WORKBOOK_SUFFIXES)
+_SUFFIXES = (*tables.MEANT_AS_TABLE, ".txt", ".json")
 _FORMULA_SIGNS = ("=", "+", "-", "@")
 
 

@@ -52,7 +52,7 @@ class FileNames:
         parts = posixpath.basename(name).split(".")
         return any(self.stem(".".join(parts[:count])) for count in range(1, len(parts)))
 
-    def find(self, cell: Any, table: str = "", hints: Iterable[Any] = ()) -> list[str]:
+    def find(self, cell: Any, table: str, hints: Iterable[Any] = ()) -> list[str]:
         """The files that a cell of a table means. Of several, the closest matches are kept."""
         text = normal_text(str(cell)).strip().replace("\\", "/")
         beside = posixpath.normpath(posixpath.join(table, "..", text) if "/" in table else text)

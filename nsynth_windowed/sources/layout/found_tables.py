@@ -77,10 +77,7 @@ class FoundTables:
             )
         # Once the user has chosen the labels, other files matter only for their splits.
         gives_labels = is_chosen or not settings.labels
-        is_table = is_asked or suffix_of(name) in (
-            *tables.TABLE_SUFFIXES,
-            *tables.WORKBOOK_SUFFIXES,
-        )
+        is_table = is_asked or suffix_of(name) in tables.MEANT_AS_TABLE
         if not is_table and not meaning(base) and self._names.is_named_after_one(name):
             self._sidecars.add(name)
             text = (

@@ -29,11 +29,12 @@ def pattern_table(patterns: Sequence[str], ids: Sequence[str]) -> Table:
             parser.parse("")  # It checks the pattern only now.
         except (ValueError, NotImplementedError, re.error) as error:
             raise UsageError(f"Cannot read {flag}: {error}.") from None
+        separators = _loose_separators(pattern)
         for name in (name for name in ids if name not in rows):
             end = "/".join(name.split("/")[-depth:])
             if found := parser.parse(end if has_suffix else posixpath.splitext(end)[0]):
                 rows[name] = {key: str(value) for key, value in found.named.items()}
-                _require_one_reading(pattern, end)
+                _require_one_reading(pattern, separators, end)
         if "stem" in parser.named_fields:
             raise UsageError(
                 f"{flag} names stems, which cannot be built. Call the field otherwise."
@@ -48,16 +49,25 @@ def pattern_table(patterns: Sequence[str], ids: Sequence[str]) -> Table:
     return table
 
 
-def _require_one_reading(pattern: str, path: str) -> None:
-    """Refuse a path with a separator too many between fields that would each take anything."""
-    for form, part in zip(pattern.split("/"), path.split("/"), strict=True):
-        for separator in _BETWEEN_FIELDS.findall(form):
-            if part.count(separator) > _FIELD.sub("/", form).count(separator):
-                raise UsageError(
-                    f"{option('pattern', pattern)} fits {path} in several ways. Add a {{}} for "
-                    f"each {separator!r}, or give a field beside it a type, such as {{name:d}} for "
-                    "digits or {name:l} for letters."
-                )
+def _loose_separators(pattern: str) -> list[tuple[int, str, int]]:
+    """The separators between fields that would each take anything: depth, text and count."""
+    return [
+        (depth, separator, _FIELD.sub("/", form).count(separator))
+        for depth, form in enumerate(pattern.split("/"))
+        for separator in _BETWEEN_FIELDS.findall(form)
+    ]
+
+
+def _require_one_reading(pattern: str, separators: list[tuple[int, str, int]], path: str) -> None:
+    """Refuse a path that has more of a loose separator than its pattern."""
+    parts = path.split("/")
+    for depth, separator, count in separators:
+        if parts[depth].count(separator) > count:
+            raise UsageError(
+                f"{option('pattern', pattern)} fits {path} in several ways. Add a {{}} for each "
+                f"{separator!r}, or give a field beside it a type, such as {{name:d}} for digits "
+                "or {name:l} for letters."
+            )
 
 
 def class_folders(paths: Sequence[Sequence[str]]) -> list[str]:

@@ -24,6 +24,8 @@ from nsynth_windowed.sources.settings import TYPES, heading
 FILE = "file_name"
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".psv", ".jsonl", ".ndjson", ".parquet")
 WORKBOOK_SUFFIXES = (".xlsx", ".xls", ".ods")
+# A workbook cannot be read. It counts as a table so that the error says how to save it.
+MEANT_AS_TABLE = (*TABLE_SUFFIXES, *WORKBOOK_SUFFIXES)
 FILE_HEADING = re.compile(
     r"(audio|wav|clip|slice|track|utt(erance)?)?[_-]?"
     r"((?P<plain>file[_-]?(name|path)?|fname|path|audio|wav)|name|id)"

@@ -6,6 +6,7 @@ import re
 import wave
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from contextlib import closing
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -131,9 +132,10 @@ def can_stream(path: Path, settings: Settings) -> bool:
         return path.exists() and not path.is_dir()
     if not is_archive(path):
         return False
-    for member, _ in archive_members(path, take=lambda *_: b""):
-        if member.suffix.lower() not in ("", ".txt", ".md") and member.name[0] != ".":
-            return bool(OFFICIAL_MEMBER.fullmatch(str(member)))
+    with closing(archive_members(path, lambda *_: b"")) as members:  # type: ignore[type-var]
+        for member, _ in members:
+            if member.suffix.lower() not in ("", ".txt", ".md") and member.name[0] != ".":
+                return bool(OFFICIAL_MEMBER.fullmatch(str(member)))
     return False
 
 
